@@ -1,0 +1,53 @@
+"""Logistic regression on JAX: one cost, a verified gradient, any optax optimizer."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxlogreg.estimator import LogisticRegression
+    from jaxlogreg.model.analytic import analytic_gradient
+    from jaxlogreg.model.functions import cost, gradient, hypothesis
+    from jaxlogreg.model.gradcheck import check_gradient
+    from jaxlogreg.study.runner import run
+    from jaxlogreg.study.saved_model import load
+    from jaxlogreg.training.api import fit, sweep
+    from jaxlogreg.training.result import Fit
+
+__all__ = [
+    "Fit",
+    "LogisticRegression",
+    "analytic_gradient",
+    "check_gradient",
+    "cost",
+    "fit",
+    "gradient",
+    "hypothesis",
+    "load",
+    "run",
+    "sweep",
+]
+
+# Each name is imported on first use, so nobody waits for a library that they do not need.
+_HOMES = {
+    "Fit": "training.result",
+    "LogisticRegression": "estimator",
+    "analytic_gradient": "model.analytic",
+    "check_gradient": "model.gradcheck",
+    "cost": "model.functions",
+    "fit": "training.api",
+    "gradient": "model.functions",
+    "hypothesis": "model.functions",
+    "load": "study.saved_model",
+    "run": "study.runner",
+    "sweep": "training.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxlogreg' has no attribute {name!r}")
+    return getattr(import_module(f"jaxlogreg.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

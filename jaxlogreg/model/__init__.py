@@ -1,0 +1,1 @@
+"""What is minimised: the losses, the objective, and the checks on both."""

@@ -1,0 +1,85 @@
+"""The strictness that all settings share, and the error that says where one is wrong."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+KeyPath = tuple[str | int, ...]
+
+
+class SettingError(ValueError):
+    """A setting is wrong. `path` leads to it, so that a config file can name its line."""
+
+    def __init__(self, path: KeyPath, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path, self.problem = path, problem
+
+    def __str__(self) -> str:
+        return f"{dotted(self.path)}: {self.problem}" if self.path else self.problem
+
+    def under(self, *parents: str | int) -> "SettingError":
+        return SettingError((*parents, *self.path), self.problem)
+
+
+def dotted(path: KeyPath) -> str:
+    return ".".join(map(str, path))
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
+    """Say that `name` is no `kind`, and offer the nearest valid one, or else a few."""
+    names = list(valid)
+    nearest = difflib.get_close_matches(str(name)[:100].lower(), names, n=1)
+    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {listed or 'nothing'}"
+    return f"unknown {kind} {reprlib.repr(name)}; {advice}"
+
+
+def plain(value: Any) -> Any:
+    """NumPy and JAX values as Python numbers and lists."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _whole(value: Any) -> Any:
+    """Let 1e4 stand for 10000."""
+    value = plain(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+Flag = Annotated[bool, Field(strict=True), BeforeValidator(plain)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False), BeforeValidator(plain)]
+Count = Annotated[int, Field(strict=True, ge=0, lt=2**31), BeforeValidator(_whole)]
+
+
+class Schema(BaseModel):
+    """Frozen settings that refuse unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @classmethod
+    def parse(cls, values: Any) -> Self:
+        """Validate `values`, raising a `SettingError` for the first fault."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            cause = fault.get("ctx", {}).get("error")
+            if isinstance(cause, SettingError):
+                raise cause.under(*fault["loc"]) from None
+            if fault["type"] == "missing":
+                raise SettingError(fault["loc"], "is required") from None
+            wanted = fault["msg"].removeprefix("Input ")
+            problem = str(cause) if cause else f"{wanted}, not {reprlib.repr(fault['input'])}"
+            raise SettingError(fault["loc"], problem) from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping | cls):
+            raise SettingError((), f"should be keys with values, not {reprlib.repr(values)}")
+        for key in dict(values):
+            if key not in cls.model_fields:
+                raise SettingError((key,), unknown("key", key, cls.model_fields))
+        return values

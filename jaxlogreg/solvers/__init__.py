@@ -1,0 +1,1 @@
+"""How to take one step: a file for each method. Read gd.py first."""

@@ -1,0 +1,1 @@
+"""Config files, the run directory and the saved model."""

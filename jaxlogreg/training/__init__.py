@@ -1,0 +1,1 @@
+"""Settings and arrays in, one compiled loop, a Fit out."""

@@ -1,0 +1,92 @@
+"""Settings with `{grid: [...]}` or `{log_grid: [low, high, count]}` in them, as a list of runs."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlogreg.schema import KeyPath, SettingError, dotted, plain
+
+MAX_RUNS = 10_000
+
+
+class Point(NamedTuple):
+    """One point of a grid: settings with no grid left in them, and what was chosen.
+
+    `choices` maps a dotted key to its value, such as `optimizer.learning_rate` to 0.1. Where the
+    value held grids itself, as an optimizer may, it is the value as written.
+    """
+
+    values: Any
+    choices: dict[str, Any]
+
+
+def expand(tree: Any) -> list[Point]:
+    """Every combination in the order written, the last grid varying fastest."""
+    refuse_too_many(count(tree))
+    return _expand(tree, ())
+
+
+def refuse_too_many(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise SettingError((), f"the grid has {runs:,} runs, and the limit is {MAX_RUNS:,}")
+
+
+def count(tree: Any, path: KeyPath = ()) -> int:
+    """How many points `tree` has, without making them."""
+    if not is_grid(tree):
+        return math.prod(count(child, (*path, key)) for key, child in _children(tree))
+    if "log_grid" in tree:
+        return _log_range(tree, path)[2]
+    options = enumerate(_options(tree, path))
+    return sum(count(option, (*path, "grid", index)) for index, option in options)
+
+
+def is_grid(tree: Any) -> bool:
+    return isinstance(tree, Mapping) and ("grid" in tree or "log_grid" in tree)
+
+
+def _expand(tree: Any, path: KeyPath) -> list[Point]:
+    if is_grid(tree):
+        return [
+            Point(point.values, {dotted(path): option} | point.choices)
+            for option in _options(tree, path)
+            for point in _expand(option, path)
+        ]
+    children = dict(_children(tree))
+    if not children:
+        return [Point(tree, {})]
+    points = []
+    for parts in itertools.product(*(_expand(v, (*path, k)) for k, v in children.items())):
+        values = [part.values for part in parts]
+        whole = dict(zip(children, values, strict=True)) if isinstance(tree, Mapping) else values
+        points.append(Point(whole, {k: v for part in parts for k, v in part.choices.items()}))
+    return points
+
+
+def _children(tree: Any) -> list[tuple[Any, Any]]:
+    if isinstance(tree, Mapping):
+        return list(tree.items())
+    return list(enumerate(tree)) if isinstance(tree, list) else []
+
+
+def _options(grid: Mapping[str, Any], path: KeyPath) -> list[Any]:
+    if "log_grid" in grid:
+        # Rounding makes 0.1 the same number in every grid that passes through it.
+        return [float(f"{value:.12g}") for value in np.geomspace(*_log_range(grid, path))]
+    options = plain(grid["grid"])
+    if len(grid) > 1 or not isinstance(options, list | tuple | range) or not options:
+        raise SettingError(path, "write a grid as {grid: [a, b, ...]}, with no other key")
+    refuse_too_many(len(options))
+    return [plain(option) for option in options]
+
+
+def _log_range(grid: Mapping[str, Any], path: KeyPath) -> tuple[float, float, int]:
+    match plain(grid["log_grid"]):
+        case [_, _, _] as numbers if len(grid) == 1:
+            low, high, size = numbers = [plain(number) for number in numbers]
+            if all(type(n) in (int, float) and 0 < n < 1e308 for n in numbers) and size % 1 == 0:
+                return float(low), float(high), int(size)
+    raise SettingError(path, "write {log_grid: [low, high, count]}, all above 0, with no other key")

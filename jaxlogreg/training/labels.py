@@ -1,0 +1,49 @@
+"""From the user's labels to the numbers that a loss takes."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlogreg.peers import ALONE, Peers
+
+MAX_CLASSES = 1_000
+
+
+def encode_labels(y: Any, peers: Peers = ALONE) -> tuple[np.ndarray, np.ndarray]:
+    """The targets, `(m,)`, and the sorted classes.
+
+    Targets are floats in [0, 1] for two classes, the last being positive, and class indices for
+    more. Fractions stand as they are, with the classes 0 and 1.
+    """
+    labels = np.asarray(y)
+    if labels.ndim != 1:
+        raise ValueError(f"y should have shape (m,), a label for each row, not {labels.shape}")
+    try:
+        missing = labels != labels
+        classes = np.unique(np.concatenate(peers.gather(_distinct(labels))))
+    except TypeError:
+        raise ValueError("y has missing labels, or mixes text with numbers") from None
+    if missing.any():
+        raise ValueError(f"y[{missing.argmax()}] is missing; drop that row")
+    if classes.dtype == object and isinstance(classes[0], float):
+        return encode_labels(labels.astype(float), peers)
+    if classes.dtype.kind == "f" and (np.isinf(classes) | (classes != classes.round())).any():
+        if classes[0] < 0 or classes[-1] > 1:
+            raise ValueError(
+                f"y is continuous, from {classes[0]:g} to {classes[-1]:g}; "
+                "logistic regression needs class labels, or fractions within [0, 1]"
+            )
+        return labels.astype(float), np.array([0, 1])
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes.tolist()}; at least two are needed")
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}")
+    if len(classes) == 2:
+        return (labels == classes[1]).astype(float), classes
+    return np.searchsorted(classes, labels).astype(np.int32), classes
+
+
+def _distinct(labels: np.ndarray) -> np.ndarray:
+    """The distinct labels. Setting two aside first spares the usual, binary case a sort."""
+    others = labels[labels != labels[:1]]
+    return np.unique(np.concatenate([labels[:1], others[:1], others[others != others[:1]]]))

@@ -1,0 +1,138 @@
+"""What a run gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from jaxlogreg.training.examples import as_matrix, refuse_non_finite
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Status(StrEnum):
+    CONVERGED = "converged"
+    MAX_STEPS = "max_steps"
+    STALLED = "stalled"
+    DIVERGED = "diverged"
+    SEPARATED = "separated"
+    INTERRUPTED = "interrupted"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """An entry for each recorded step, from step 0. Read it as `history.cost` or `history["cost"]`.
+
+    `seconds` is NaN for a run that was trained together with others: it has no time of its own.
+    """
+
+    step: np.ndarray
+    cost: np.ndarray
+    gradient_norm: np.ndarray
+    passes: np.ndarray
+    seconds: np.ndarray
+    validation_cost: np.ndarray | None = None
+    theta: np.ndarray | None = None
+
+    def keys(self) -> list[str]:
+        return [field.name for field in fields(self) if getattr(self, field.name) is not None]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.keys()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self:
+            raise KeyError(name)
+        return getattr(self, name)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit:
+    """Where a run ended, and why. `theta` is `(n + 1,)`, or `(n + 1, k)`, intercept first."""
+
+    theta: np.ndarray
+    cost: float
+    steps: int
+    status: Status
+    message: str
+    classes: np.ndarray
+    settings: dict[str, Any]
+    history: History
+    compile_seconds: float
+    run_seconds: float
+    device: str
+    columns: tuple[str, ...] | None = None  # the names of X's columns, if it had any
+    fold: int | None = None
+    validation_cost: float | None = None
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes`: `(m, k)`, also for k = 2."""
+        return class_probabilities(self._logits(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest of `classes` for each row; of two, the positive one where h >= 0.5."""
+        return self.classes[likeliest(self._logits(X))]
+
+    def _logits(self, X: Any) -> np.ndarray:
+        matrix, _ = as_matrix(X, self.columns)
+        refuse_non_finite(matrix)
+        return logits(self.theta, matrix, intercept=self.settings["intercept"])
+
+    def __repr__(self) -> str:
+        name = self.settings["optimizer"].get("name", "chain")
+        theta = np.array2string(self.theta, precision=4, threshold=12, prefix="  theta = ")
+        return (
+            f"Fit({name}: {self.status}, {self.steps:,} steps, J = {self.cost:.9g})\n"
+            f"  theta = {theta}\n  {self.message}"
+        )
+
+
+def logits(theta: np.ndarray, X: Any, *, intercept: bool) -> np.ndarray:
+    """theta[0] + X @ theta[1:] in NumPy, so that predicting needs no device."""
+    if X.shape[1] != len(theta) - intercept:
+        raise ValueError(f"X has {X.shape[1]} columns, and the model has {len(theta) - intercept}")
+    X = np.asarray(X) if hasattr(X, "sharding") else X
+    return theta[0] + X @ theta[1:] if intercept else X @ theta
+
+
+def class_probabilities(z: np.ndarray) -> np.ndarray:
+    return softmax(z, axis=1) if z.ndim == 2 else np.column_stack([expit(-z), expit(z)])
+
+
+def likeliest(z: np.ndarray) -> np.ndarray:
+    return z.argmax(axis=1) if z.ndim == 2 else (z >= 0).astype(int)
+
+
+class Sweep(Sequence[Fit]):
+    """The fits of a grid, in the order written."""
+
+    def __init__(self, fits: Sequence[Fit]) -> None:
+        self._fits = list(fits)
+
+    def __len__(self) -> int:
+        return len(self._fits)
+
+    def __getitem__(self, index: Any) -> Any:
+        return Sweep(self._fits[index]) if isinstance(index, slice) else self._fits[index]
+
+    def table(self) -> "pd.DataFrame":
+        """A row for each fit: the optimizer and its arguments, settings that vary, the outcome."""
+        import pandas as pd
+
+        flat = pd.json_normalize([fit.settings for fit in self._fits])
+        shown = [c for c in flat if c.startswith("optimizer.") or flat[c].map(repr).nunique() > 1]
+        table = flat[shown].rename(columns=lambda name: name.removeprefix("optimizer."))
+        for name in ("fold", "status", "steps", "cost", "validation_cost"):
+            if any(getattr(fit, name) is not None for fit in self._fits):
+                table[name] = [getattr(fit, name) for fit in self._fits]
+        return table.rename(columns={"name": "optimizer"})
+
+    def __repr__(self) -> str:
+        return repr(self.table())

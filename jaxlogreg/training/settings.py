@@ -1,0 +1,84 @@
+"""The settings of one run: `fit`'s keywords, and a config's `model`, `optimizer` and `train`."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from jaxlogreg.model.losses import LOSSES
+from jaxlogreg.schema import Count, Flag, Number, Schema, SettingError, unknown
+from jaxlogreg.solvers.names import by_name, check_optimizer
+
+Plugins = Mapping[str, Callable[..., Any]]
+
+
+class ModelSettings(Schema):
+    loss: Any = "logistic"
+    l2: Annotated[Number, Field(ge=0)] = 0.0
+    l1: Annotated[Number, Field(ge=0)] = 0.0
+    intercept: Flag = True
+
+
+class TrainSettings(Schema):
+    max_steps: Count | None = None  # 10,000 unless `epochs` is given
+    epochs: Count | None = None
+    tol: Annotated[Number, Field(ge=0)] | None = None
+    batch_size: Annotated[Count, Field(ge=1)] | None = None
+    init: Any = None
+    record_every: Annotated[Count, Field(ge=1)] | None = None
+    record_theta: Flag = False
+    folds: Annotated[Count, Field(ge=2)] | None = None
+    seed: Count = 0
+    dtype: Literal["float64", "float32"] = "float64"
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    shard: Flag = False
+
+    @field_validator("dtype", mode="before")
+    @classmethod
+    def _dtype_by_name(cls, dtype: Any) -> Any:
+        return np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
+
+    @field_validator("init")
+    @classmethod
+    def _finite_numbers(cls, init: Any) -> Any:
+        if init is None:
+            return None
+        theta = np.asarray(init)
+        if theta.dtype.kind not in "iuf" or not theta.ndim or not np.isfinite(theta).all():
+            raise ValueError("should be a list of finite numbers: the starting theta")
+        return theta.astype(float).tolist()
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.epochs is not None and self.max_steps is not None:
+            raise SettingError(("epochs",), "give either epochs or max_steps, not both")
+        return self
+
+
+class Settings(TrainSettings, ModelSettings):
+    """Everything that decides a run, apart from the data. Make one with `resolve`."""
+
+    optimizer: Any = "auto"
+
+    def describe(self) -> dict[str, Any]:
+        """The settings as plain data, with functions by name."""
+        return by_name({"optimizer": self.optimizer} | dict(self))
+
+
+def resolve(values: Mapping[str, Any], plugins: Plugins | None = None) -> Settings:
+    """Check flat `values`, and look up the loss and the optimizer among ours and `plugins`.
+
+    Raises a `SettingError` whose path starts at a key of `values`.
+    """
+    settings, plugins = Settings.parse(values), plugins or {}
+    losses = {**plugins, **LOSSES}
+    loss = losses.get(settings.loss) if isinstance(settings.loss, str) else settings.loss
+    if not callable(loss):
+        raise SettingError(("loss",), unknown("loss", settings.loss, losses))
+    optimizer = check_optimizer(
+        settings.optimizer, plugins, l1=settings.l1 > 0, batches=settings.batch_size is not None
+    )
+    max_steps = 10_000 if settings.max_steps is settings.epochs is None else settings.max_steps
+    resolved = {"loss": loss, "optimizer": optimizer, "max_steps": max_steps}
+    return settings.model_copy(update=resolved)

@@ -1,0 +1,154 @@
+"""From a config file or mapping, with overrides, to the checked settings of every run."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxlogreg.data.settings import BUILT_IN, DataSettings
+from jaxlogreg.schema import KeyPath, Schema, SettingError
+from jaxlogreg.solvers.names import by_name
+from jaxlogreg.study.config_source import ConfigLike, ConfigSource, read_source
+from jaxlogreg.study.plugins import PluginCode
+from jaxlogreg.study.yaml_text import write_yaml
+from jaxlogreg.training import grids
+from jaxlogreg.training.settings import ModelSettings, Settings, TrainSettings, resolve
+
+
+class _Sections(Schema):
+    data: Any = None
+    model: Any = None
+    optimizer: Any = None
+    train: Any = None
+
+
+class Point(NamedTuple):
+    """One point of a config's grids. With folds, it is a run for each."""
+
+    data: DataSettings
+    settings: Settings
+    choices: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    points: list[Point]
+    plugins: PluginCode
+    tree: dict[str, Any]  # after the overrides, with absolute paths
+
+    def text(self) -> str:
+        """The config as YAML that gives the same runs from any folder, defaults written out."""
+        tree = self.tree | {"optimizer": self.tree.get("optimizer") or "auto"}
+        described = [p.settings.describe() for p in self.points]
+        for section, schema, values in [
+            ("data", DataSettings, [p.data.model_dump(mode="json") for p in self.points]),
+            ("model", ModelSettings, described),
+            ("train", TrainSettings, described),
+        ]:
+            written = tree.get(section) or {}
+            if not grids.is_grid(written):
+                tree[section] = written | {
+                    key: values[0][key]
+                    for key in schema.model_fields
+                    if key not in written and all(v[key] == values[0][key] for v in values)
+                }
+        return write_yaml(by_name(tree))
+
+
+def read_config(
+    config: ConfigLike, overrides: Sequence[str] = (), plugins: PluginCode | None = None
+) -> Config:
+    """Check everything that can be checked without the data. Faults name their file and line."""
+    source, plugins = read_source(config, overrides), plugins or PluginCode()
+    tree = _with_absolute_source(source.tree, source.file.parent if source.file else Path())
+    for override in source.overrides:
+        tree = override.apply(tree)
+    tree = _with_absolute_source({} if tree is None else tree, Path())
+    try:
+        _Sections.parse(tree)
+        expanded = grids.expand(tree)
+    except SettingError as error:
+        raise source.located(error) from None
+    points = [_checked(point, tree, source, plugins) for point in expanded]
+    grids.refuse_too_many(sum(point.settings.folds or 1 for point in points))
+    return Config(source.file.stem if source.file else "config", points, plugins, tree)
+
+
+def read_single(
+    config: ConfigLike, overrides: Sequence[str] = (), plugins: PluginCode | None = None
+) -> Point:
+    """The settings of one model, for commands that take neither grids nor folds."""
+    point, *others = read_config(config, overrides, plugins).points
+    if others or point.settings.folds:
+        raise ValueError("this trains one model; for grids and folds, use `jaxlogreg run`")
+    return point
+
+
+def _checked(point: grids.Point, tree: Any, source: ConfigSource, plugins: PluginCode) -> Point:
+    try:
+        data = _section("data", DataSettings, point.values)
+        settings = _settings(point.values, plugins)
+        if settings.folds and data.validation:
+            raise SettingError(("train", "folds"), "give either folds or data.validation, not both")
+    except SettingError as error:
+        raise source.located(error, _as_written(error.path, tree, point.values)) from None
+    return Point(data, settings, by_name(point.choices))
+
+
+def _section(name: str, schema: type[Schema], values: Mapping[str, Any]) -> Any:
+    try:
+        return schema.parse({} if values.get(name) is None else values[name])
+    except SettingError as error:
+        raise _with_right_section(error).under(name) from None
+
+
+def _with_right_section(error: SettingError) -> SettingError:
+    """For a real key in the wrong section, say where it belongs."""
+    for name, schema in [
+        ("data", DataSettings),
+        ("model", ModelSettings),
+        ("train", TrainSettings),
+    ]:
+        if error.problem.startswith("unknown key") and error.path[0] in schema.model_fields:
+            return SettingError(error.path, f"unknown key here; it belongs under {name!r}")
+    return error
+
+
+def _settings(values: Mapping[str, Any], plugins: PluginCode) -> Settings:
+    model = _section("model", ModelSettings, values)
+    train = _section("train", TrainSettings, values)
+    optimizer = "auto" if values.get("optimizer") is None else values["optimizer"]
+    try:
+        return resolve({**dict(model), **dict(train), "optimizer": optimizer}, plugins.functions)
+    except SettingError as error:
+        key = error.path[0] if error.path else "optimizer"
+        if key == "optimizer":
+            raise
+        raise error.under("model" if key in ModelSettings.model_fields else "train") from None
+
+
+def _as_written(path: KeyPath, tree: Any, values: Any) -> KeyPath:
+    """A `path` into one point's `values`, as a path through the grids of `tree`."""
+    if grids.is_grid(tree):
+        for index, option in enumerate(tree.get("grid", ())):
+            if any(repr(point.values) == repr(values) for point in grids.expand(option)):
+                return ("grid", index, *_as_written(path, option, values))
+        return ()
+    children = dict(enumerate(tree)) if isinstance(tree, list) else tree
+    if path and isinstance(children, dict) and path[0] in children:
+        return (path[0], *_as_written(path[1:], tree[path[0]], values[path[0]]))
+    return path
+
+
+def _with_absolute_source(node: Any, folder: Path, path: KeyPath = ("data", "source")) -> Any:
+    """`node` with every file that `data.source` may name taken as relative to `folder`."""
+    if not isinstance(node, dict):
+        is_file = not path and isinstance(node, str) and node and node not in BUILT_IN
+        return os.path.abspath(folder / os.path.expanduser(node)) if is_file else node
+    if isinstance(node.get("grid"), list):
+        return node | {"grid": [_with_absolute_source(o, folder, path) for o in node["grid"]]}
+    if path and path[0] in node:
+        return node | {path[0]: _with_absolute_source(node[path[0]], folder, path[1:])}
+    return node

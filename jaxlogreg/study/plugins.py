@@ -1,0 +1,86 @@
+"""The user's own Python files: the only way that their code runs from the command line."""
+
+import hashlib
+import secrets
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+_MODULE_PREFIX = "jaxlogreg_plugin_"
+
+
+@dataclass(frozen=True)
+class PluginCode:
+    functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)  # SHA-256 by file
+    _salt: str = field(default_factory=secrets.token_hex)
+
+    def fingerprint(self, value: Any) -> str:
+        """Text that changes whenever the behaviour of a function (or other object) may have."""
+        if any(value is function for function in self.functions.values()):
+            name = next(name for name, function in self.functions.items() if function is value)
+            return " ".join([name, *self.digests.values()])
+        module, name = getattr(value, "__module__", ""), getattr(value, "__name__", "")
+        ours = str(module).partition(".")[0] in ("jaxlogreg", "optax")
+        if ours and getattr(sys.modules[module], name, None) is value:
+            return f"{module}.{name}"
+        # Any other function may read globals or closures that no hash would see.
+        return f"{self._salt} {id(value)}"
+
+
+def load_plugins(paths: Sequence[Path] | None) -> PluginCode:
+    """Run each file, and collect its public functions."""
+    plugins = PluginCode()
+    for path in paths or ():
+        source = path.read_bytes()
+        digest = plugins.digests[str(path.resolve())] = hashlib.sha256(source).hexdigest()
+        for name, function in _public_functions(_execute(source, path, digest)).items():
+            if name in plugins.functions:
+                raise ValueError(f"{path}: another plugin also defines {name!r}; rename one")
+            plugins.functions[name] = function
+    return plugins
+
+
+def _execute(source: bytes, path: Path, digest: str) -> ModuleType:
+    """Run the very bytes that were hashed: an import could take stale cached bytecode."""
+    module = ModuleType(_MODULE_PREFIX + digest[:16])
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses look their module up here
+    try:
+        exec(compile(source, str(path), "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise ValueError(blame(error) or f"{path}: {_first_line(error)}") from None
+    return module
+
+
+def _public_functions(module: ModuleType) -> dict[str, Callable[..., Any]]:
+    """The callables that the file made. What it only imported belongs to another module."""
+
+    def imported(name: str, value: Any) -> bool:
+        home = sys.modules.get(getattr(value, "__module__", ""), module)
+        return home is not module and getattr(home, name, None) is value
+
+    return {
+        name: value
+        for name, value in vars(module).items()
+        if callable(value)
+        and not (name.startswith("_") or isinstance(value, type) or imported(name, value))
+    }
+
+
+def blame(error: BaseException) -> str | None:
+    """The error with its file and line, if it was raised under a plugin's code."""
+    places = [
+        f"{frame.f_code.co_filename}, line {line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith(_MODULE_PREFIX)
+    ]
+    return f"{places[-1]}: {_first_line(error)}" if places else None
+
+
+def _first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]

@@ -31,7 +31,7 @@ T = TypeVar("T")
 Traits = dict[str, Any]  # settings by dotted key, such as "optimizer.momentum"
 
 
-class Outcome(NamedTuple):
+class Repeat(NamedTuple):
     """A run, measured from J* or its stand-in. A run that diverged is infinitely bad."""
 
     position: int  # among all runs
@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Trial:
     tuning: Traits
-    repeats: list[Outcome]
+    repeats: list[Repeat]
 
     @cached_property
     def passes(self) -> float:
@@ -78,24 +78,24 @@ class Contest:
         return [trial for entry in self.entries for trial in entry.trials]
 
     @cached_property
-    def outcomes(self) -> list[Outcome]:
+    def repeats(self) -> list[Repeat]:
         return [repeat for trial in self.trials for repeat in trial.repeats]
 
     @cached_property
     def has_optimum(self) -> bool:
-        return all(outcome.run.optimum is not None for outcome in self.outcomes)
+        return all(repeat.run.optimum is not None for repeat in self.repeats)
 
     def holds(self, position: int | None) -> bool:
-        return any(outcome.position == position for outcome in self.outcomes)
+        return any(repeat.position == position for repeat in self.repeats)
 
 
 def rank(runs: Sequence[RunRecord]) -> list[Contest]:
     """A contest for each objective, in the order written. Runs that never started are left out."""
     contests = []
-    for objective, rivals in _group(_measure(runs), lambda o: _objective(o.run)):
+    for objective, rivals in _group(_measure(runs), lambda r: _objective(r.run)):
         entries = [
-            Entry(method, [Trial(*trial) for trial in _group(tried, lambda o: _tuning(o.run))])
-            for method, tried in _group(rivals, lambda o: _method(o.run))
+            Entry(method, [Trial(*trial) for trial in _group(tried, lambda r: _tuning(r.run))])
+            for method, tried in _group(rivals, lambda r: _method(r.run))
         ]
         contests.append(Contest(objective, sorted(entries, key=lambda entry: _score(entry.best))))
     return contests
@@ -126,7 +126,7 @@ def best_run(runs: Sequence[RunRecord]) -> int | None:
     """
     positions = range(len(runs))
     if any(run.validation for run in runs):
-        groups = _group(positions, lambda i: _leaves(runs[i].fit.settings) | {"seed": None})
+        groups = _group(positions, lambda i: leaves(runs[i].fit.settings) | {"seed": None})
         _, repeats = min(groups, key=lambda group: validation_loss(runs[i] for i in group[1]))
         best = min(repeats, key=lambda i: validation_loss([runs[i]]))
         return best if validation_loss([runs[best]]) < math.inf else None
@@ -157,30 +157,30 @@ def _score(trial: Trial) -> tuple[float, float]:
     return trial.passes, trial.gap
 
 
-def _measure(runs: Sequence[RunRecord]) -> Iterator[Outcome]:
+def _measure(runs: Sequence[RunRecord]) -> Iterator[Repeat]:
     lowest: dict[str, float] = {}
     for run in filter(_usable, runs):
         lowest[run.objective] = min(run.fit.cost, lowest.get(run.objective, math.inf))
     for position, run in enumerate(runs):
         if _usable(run):
+            history = run.fit.history
             goal = lowest[run.objective] if run.optimum is None else run.optimum
-            within = run.fit.history.passes[run.fit.history.cost.astype(float) - goal <= TARGET_GAP]
-            yield Outcome(
-                position, run, float(within[0]) if len(within) else math.inf, run.fit.cost - goal
-            )
+            within = history.passes[history.cost.astype(float) - goal <= TARGET_GAP]
+            gap = run.fit.cost - goal if run.gap is None else run.gap
+            yield Repeat(position, run, float(within[0]) if within.size else math.inf, gap)
         elif started(run):
-            yield Outcome(position, run, math.inf, math.inf)
+            yield Repeat(position, run, math.inf, math.inf)
 
 
 def _objective(run: RunRecord) -> Traits:
-    return _leaves({k: v for k, v in run.fit.settings.items() if k in _OBJECTIVE_KEYS})
+    return leaves({k: v for k, v in run.fit.settings.items() if k in _OBJECTIVE_KEYS})
 
 
 def _tuning(run: RunRecord) -> Traits:
     """The optimizer's learning rate, and its other arguments that came from a grid."""
     return {
         key: value
-        for key, value in _leaves({"optimizer": run.fit.settings["optimizer"]}).items()
+        for key, value in leaves({"optimizer": run.fit.settings["optimizer"]}).items()
         if (key.endswith(".learning_rate") and value is not None)
         or (key in run.choices and not key.endswith(".name"))
     }
@@ -190,20 +190,20 @@ def _method(run: RunRecord) -> Traits:
     """What tells one entry from another: all but the objective, the tuning and the seed."""
     rest = {k: v for k, v in run.fit.settings.items() if k not in {*_OBJECTIVE_KEYS, "seed"}}
     tuning = _tuning(run)
-    return {key: TUNED if key in tuning else value for key, value in _leaves(rest).items()}
+    return {key: TUNED if key in tuning else value for key, value in leaves(rest).items()}
 
 
-def _leaves(tree: Mapping[Any, Any], prefix: str = "") -> Traits:
+def leaves(tree: Mapping[Any, Any], prefix: str = "") -> Traits:
     """Nested settings by dotted key. A chain's links are numbered; any other list is one value."""
-    leaves = {}
+    found = {}
     for key, value in tree.items():
         if isinstance(value, list) and any(isinstance(item, dict) for item in value):
             value = dict(enumerate(value))
         if isinstance(value, dict):
-            leaves.update(_leaves(value, f"{prefix}{key}."))
+            found.update(leaves(value, f"{prefix}{key}."))
         else:
-            leaves[f"{prefix}{key}"] = value
-    return leaves
+            found[f"{prefix}{key}"] = value
+    return found
 
 
 def _group(items: Iterable[T], traits_of: Callable[[T], Traits]) -> list[tuple[Traits, list[T]]]:

@@ -1,0 +1,116 @@
+"""How each optimizer of a contest converges, at its best setting."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from jaxlogreg.report import canvas, words
+from jaxlogreg.report.canvas import Plot
+from jaxlogreg.study.ranking import TARGET_GAP, Contest, Entry, Trial
+from jaxlogreg.study.results import RunRecord
+
+_CLOCKS = {
+    "passes": ("passes", "passes over the data", "Line-search evaluations count as passes."),
+    "steps": ("step", "steps", "A step is one update of theta."),
+    "seconds": ("seconds", "seconds", "Each run was timed alone, without compiling or recording."),
+}
+_GAP = "J \N{MINUS SIGN} J*"
+_FLOORS = {"float64": words.GAP_FLOOR, "float32": 1e-7}  # a recorded J is no finer than this
+_POINTS = 400
+
+
+class Band(NamedTuple):
+    """The median of some curves, and their range."""
+
+    x: np.ndarray
+    low: np.ndarray
+    median: np.ndarray
+    high: np.ndarray
+
+
+def convergence_plots(contest: Contest) -> Iterator[Plot]:
+    """J - J* against passes, steps and seconds, for the leaders at their best settings."""
+    names, styles = words.name_entries(contest), entry_styles(contest)
+    for name, (clock, xlabel, remark) in _CLOCKS.items():
+        curves = {entry: _curves(entry.best, clock, contest.has_optimum) for entry in styles}
+        bands = {entry: band(found) for entry, found in curves.items() if found}
+        if not bands:
+            continue
+        figure, axes = canvas.new_axes(xlabel, _GAP if contest.has_optimum else "J")
+        _scale_time(axes, list(bands.values()))
+        _scale_cost(axes, list(bands.values()), as_gap=contest.has_optimum)
+        lines = [(_draw_band(axes, bands[entry], styles[entry]), names[entry]) for entry in bands]
+        canvas.add_legend(figure, lines)
+        drawn = [run for run in next(iter(bands)).best.runs if _has_curve(run, clock)]
+        over = words.repeats(drawn)
+        spread = f" Median and range over {over}." if over else ""
+        yield Plot(f"convergence-{name}", figure, f"{remark}{spread}")
+
+
+def entry_styles(contest: Contest) -> dict[Entry, dict[str, Any]]:
+    """The leaders, the winner first. Colours go by the order written, as in other contests."""
+    leaders = contest.entries[: canvas.MOST_SERIES]
+    written = sorted(leaders, key=lambda entry: entry.trials[0].repeats[0].position)
+    return {entry: canvas.series(written.index(entry)) for entry in leaders}
+
+
+def draw_target(axes: Axes) -> None:
+    axes.axhline(TARGET_GAP, **canvas.GUIDE, zorder=1)
+    place: dict[str, Any] = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points"}
+    axes.annotate("target", (0, TARGET_GAP), (3, 2), color="#555555", fontsize=7, **place)
+
+
+def band(curves: Sequence[tuple[np.ndarray, np.ndarray]]) -> Band:
+    """Curves of any lengths on one thinned grid. A run that has ended stays where it ended."""
+    x = np.unique(np.concatenate([x for x, _ in curves]))
+    # Both spacings, so that the curve is smooth on a linear axis and on a logarithmic one.
+    spaced = [np.linspace(1, len(x), _POINTS), np.geomspace(1, len(x), _POINTS)]
+    x = x[np.unique(np.round(spaced).astype(int)) - 1]
+    values = [np.interp(x, *curve) for curve in curves]
+    return Band(x, *np.quantile(values, [0, 0.5, 1], axis=0))
+
+
+def _has_curve(run: RunRecord, clock: str) -> bool:
+    history = run.fit.history
+    return int(np.count_nonzero(np.isfinite(history[clock]) & np.isfinite(history.cost))) > 1
+
+
+def _curves(trial: Trial, clock: str, as_gap: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+    curves = []
+    for run in trial.runs:
+        if _has_curve(run, clock):
+            x, y = run.fit.history[clock].astype(float), run.fit.history.cost.astype(float)
+            if as_gap:
+                y = np.maximum(y - run.optimum, _FLOORS[run.fit.settings["dtype"]])
+            finite = np.isfinite(x) & np.isfinite(y)
+            curves.append((x[finite], np.clip(y[finite], -1e100, 1e100)))
+    return curves
+
+
+def _scale_time(axes: Axes, bands: Sequence[Band]) -> None:
+    """Logarithmic where one run is far longer than another, which would otherwise vanish."""
+    ends = [float(band.x[-1]) for band in bands]
+    if max(ends) > 20 * min(ends) > 0:
+        first = min(float(band.x[band.x > 0][0]) for band in bands)
+        canvas.log_scale(axes, "x", first, max(ends), zero=any(b.x[0] == 0 for b in bands))
+    else:
+        axes.locator_params(axis="x", nbins=5, integer=max(ends) > 3)
+
+
+def _scale_cost(axes: Axes, bands: Sequence[Band], *, as_gap: bool) -> None:
+    """Logarithmic where the values allow. A run that blows up leaves through the top."""
+    low, start = min(b.low.min() for b in bands), max(b.high[0] for b in bands)
+    high = min(max(b.high.max() for b in bands), 100 * abs(start))
+    if as_gap:
+        canvas.log_scale(axes, "y", min(low, TARGET_GAP), max(high, 10 * TARGET_GAP))
+        draw_target(axes)
+    elif low > 0:
+        canvas.log_scale(axes, "y", low, high)
+
+
+def _draw_band(axes: Axes, band: Band, style: dict[str, Any]) -> Any:
+    if (band.low < band.high).any():
+        axes.fill_between(band.x, band.low, band.high, color=style["color"], alpha=0.18, lw=0)
+    return axes.plot(band.x, band.median, markevery=[-1], **style)[0]

@@ -1,0 +1,197 @@
+"""The report's tables as plain text, which the terminal and the page each lay out their own way."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jaxlogreg.report import words
+from jaxlogreg.report.cautions import entry_cautions, penalty_cautions
+from jaxlogreg.report.text import printable
+from jaxlogreg.study.ranking import (
+    LEADING_ENTRIES,
+    TARGET_GAP,
+    Contest,
+    Traits,
+    Trial,
+    leaves,
+    started,
+    validation_loss,
+)
+from jaxlogreg.study.results import RunRecord
+
+Row = dict[str, str]  # cells by header
+
+WORD_COLUMNS = {"#", "objective", "optimizer", "setting", "best setting", "status", "message"}
+TARGET = np.format_float_scientific(TARGET_GAP, trim="-", exp_digits=1)
+_MOST_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    rows: list[Row]
+    caption: str
+    marked: int | None = None  # the row that stands out
+    cautions: list[str] = field(default_factory=list)
+
+    @property
+    def headers(self) -> list[str]:
+        """Of the columns that have something to say."""
+        blank = ("", words.NOTHING)
+        return [h for h in self.rows[0] if any(row[h] not in blank for row in self.rows)]
+
+
+def ranking_table(contest: Contest, objective: str) -> Table:
+    """The contest's optimizers in order, each at its best setting."""
+    names, entries = words.name_entries(contest), contest.entries[:LEADING_ENTRIES]
+    setting = "best setting" if any(len(entry.trials) > 1 for entry in entries) else "setting"
+    rows = [
+        {
+            "#": str(place) if len(entries) > 1 else "",
+            "optimizer": names[entry],
+            setting: words.spell(entry.best.tuning),
+            "status": _status(entry.best.runs),
+            "passes to target": _passes(entry.best),
+            **_outcome(entry.best, as_gap=contest.has_optimum),
+        }
+        for place, entry in enumerate(entries, start=1)
+    ]
+    caption = [_rule(contest), _averages(entries[0].best), _left_out(contest.entries, entries)]
+    return Table(
+        title=f"Optimizers at {objective}" if objective else "Optimizers",
+        rows=rows,
+        caption=" ".join(filter(None, caption)),
+        marked=0 if len(entries) > 1 else None,
+        cautions=entry_cautions({entry: names[entry] for entry in entries}),
+    )
+
+
+def objectives_table(contests: Sequence[Contest], best: int | None) -> Table:
+    """A row for each objective, with its best model."""
+    names, models = words.name_contests(contests), {c: best_model(c) for c in contests}
+    by_loss = sorted(contests, key=lambda contest: validation_loss(models[contest].runs))
+    kept = set(by_loss[:LEADING_ENTRIES])
+    shown = [contest for contest in contests if contest in kept]
+    rows = [
+        {
+            "objective": names[contest] or "default",
+            **who(contest, models[contest]),
+            "status": _status(models[contest].runs),
+            **_outcome(models[contest], as_gap=False),
+        }
+        for contest in shown
+    ]
+    held_out = any(run.validation for run in models[by_loss[0]].runs)
+    caption = [
+        f"Each objective's model with the lowest {'validation log loss' if held_out else 'J'}.",
+        "Values of J from different objectives cannot be compared.",
+        _averages(models[shown[0]]),
+        _left_out(contests, shown),
+    ]
+    marked = next((row for row, contest in enumerate(shown) if contest.holds(best)), None)
+    cautions = penalty_cautions(contests, best)
+    return Table("Objectives", rows, " ".join(filter(None, caption)), marked, cautions)
+
+
+def best_model(contest: Contest) -> Trial:
+    return min(contest.trials, key=lambda trial: (validation_loss(trial.runs), trial.gap))
+
+
+def runs_table(runs: Sequence[RunRecord]) -> Table:
+    """A row for each run, with its message."""
+    shown = runs[:_MOST_RUNS]
+    rows = [
+        {
+            "optimizer": words.name_optimizer(leaves(run.fit.settings)),
+            "setting": words.spell(_chosen(run)),
+            "status": str(run.fit.status) if started(run) else "never started",
+            "J": words.number(run.fit.cost, ".7g"),
+            "final gap": words.gap(run.gap),
+            "steps": f"{run.fit.steps:,}",
+            "val. loss": words.number(validation_loss([run]), ".4f"),
+            "message": printable(run.fit.message),
+        }
+        for run in shown
+    ]
+    return Table("Every run", rows, _left_out(runs, shown))
+
+
+def _chosen(run: RunRecord) -> Traits:
+    """What the grids chose for a run, less the optimizer's name and whole sections."""
+    single = {
+        key: value
+        for key, value in run.choices.items()
+        if not isinstance(value, dict) and key not in ("optimizer", "optimizer.name")
+    }
+    return single if run.fit.fold is None else single | {"fold": run.fit.fold}
+
+
+def _rule(contest: Contest) -> str:
+    optima = {repeat.run.optimum for repeat in contest.repeats}
+    if not contest.has_optimum:
+        target = f"No J* is known, so the target is to come within {TARGET} of the lowest final J."
+    elif len(optima) > 1:
+        target = f"The target is J - J* <= {TARGET}, with the J* of each run's own training rows."
+    else:
+        target = f"The target is J - J* <= {TARGET}, where J* = {optima.pop():.10g}."
+    if len(contest.trials) == 1:
+        return target
+    measure = "gap" if contest.has_optimum else "J"
+    return f"{target} Ranked by passes over the data to reach it, then by final {measure}."
+
+
+def _averages(trial: Trial) -> str:
+    over = words.repeats(trial.runs)
+    return f"Over {over}: means of the scores, and medians of the rest." if over else ""
+
+
+def _left_out(everything: Sequence[object], shown: Sequence[object]) -> str:
+    missing = len(everything) - len(shown)
+    return f"Another {missing:,} are in results.csv." if missing else ""
+
+
+def who(contest: Contest, trial: Trial) -> Row:
+    entry = next(entry for entry in contest.entries if trial in entry.trials)
+    return {"optimizer": words.name_entries(contest)[entry], "setting": words.spell(trial.tuning)}
+
+
+def _status(runs: Sequence[RunRecord]) -> str:
+    statuses = {run.fit.status for run in runs}
+    return str(statuses.pop()) if len(statuses) == 1 else words.tally(runs)
+
+
+def _passes(trial: Trial) -> str:
+    if np.isinf(trial.passes):
+        return "not reached"
+    reached = sum(np.isfinite(repeat.passes) for repeat in trial.repeats)
+    share = f" ({reached} of {len(trial.repeats)})" * int(reached < len(trial.repeats))
+    return words.passes(trial.passes) + share
+
+
+def _outcome(trial: Trial, *, as_gap: bool) -> Row:
+    """Where a trial's runs ended, and how well they predict."""
+    fits = [run.fit for run in trial.runs]
+    cost = _median(fit.cost for fit in fits) if np.isfinite(trial.gap) else None
+    held_out = [run.validation or {} for run in trial.runs]
+    trained = [run.accuracy for run in trial.runs if not run.validation]
+    return {
+        **({"final gap": words.gap(trial.gap)} if as_gap else {"J": words.number(cost, ".7g")}),
+        "steps": words.number(_median(fit.steps for fit in fits), ",.0f"),
+        "seconds": words.number(_median(fit.run_seconds for fit in fits), ".4f"),
+        "accuracy": _mean(trained, ".3f"),
+        "val. loss": words.number(validation_loss(trial.runs), ".4f"),
+        "val. acc.": _mean([scores.get("accuracy") for scores in held_out], ".3f"),
+        "val. AUC": _mean([scores.get("auc") for scores in held_out], ".3f"),
+    }
+
+
+def _median(values: Iterable[float]) -> float | None:
+    known = [value for value in values if np.isfinite(value)]
+    return statistics.median(known) if known else None
+
+
+def _mean(values: Iterable[float | None], form: str) -> str:
+    known = [value for value in values if value is not None and np.isfinite(value)]
+    return words.number(statistics.fmean(known) if known else None, form)

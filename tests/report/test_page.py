@@ -1,0 +1,125 @@
+import base64
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import matplotlib
+import matplotlib.image
+import pytest
+
+from jaxlogreg.report.page import write_report
+from tests.report.made_up import disc, diverged, never_started, record, results, tuned
+
+HOSTILE = ["<script>alert(1)</script>", r"$x$ $\oops$", "[red]", "=1+1", "_hidden", "年齢"]
+
+
+class Page(HTMLParser):
+    def __init__(self, directory):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed((directory / "report.html").read_text("utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def svg_texts(path):
+    return [text.text for text in ElementTree.parse(path).iterfind(".//{*}text")]
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    """A report with every kind of figure, and with hostile text wherever a user's text goes."""
+    script, dollars, *names = HOSTILE
+    runs = [
+        run
+        for l2 in (0.1, 1.0)
+        for run in [
+            tuned(name, 0.1, l2=l2, log_loss=l2, timed=True) for name in HOSTILE[: 1 + 5 * (l2 < 1)]
+        ]
+    ]
+    runs += [tuned(script, 0.01, l2=0.1, log_loss=0.5), diverged(dollars, 10.0, l2=0.1)]
+    everything = " ".join(HOSTILE)
+    study = results(
+        runs,
+        name=everything,
+        config_text=f"target: </pre>{everything}",
+        data_summary=[everything],
+        provenance={script: {script: [script]}},
+        picture=disc(names=(script, dollars), classes=(names[2], "bell\x07")),
+    )
+    directory = tmp_path_factory.mktemp("full")
+    write_report(study, directory)
+    return directory
+
+
+def test_every_figure_is_a_png_and_an_svg_and_is_on_the_page(full):
+    names = {"boundary", "validation", "sensitivity-passes", "sensitivity-gap"}
+    names |= {f"convergence-{clock}" for clock in ("steps", "passes", "seconds")}
+    files = {path.name for path in (full / "figures").iterdir()}
+    assert files == {f"{name}.{kind}" for name in names for kind in ("png", "svg")}
+    sources = [attrs["src"] for tag, attrs in Page(full).tags if tag == "img"]
+    embedded = {base64.b64decode(source.partition(",")[2]) for source in sources}
+    assert embedded == {path.read_bytes() for path in full.glob("figures/*.svg")}
+    assert matplotlib.image.imread(full / "figures/boundary.png").shape[1] == 3.4 * 300
+
+
+def test_the_page_fetches_and_runs_nothing(full):
+    page = Page(full)
+    assert "script" not in {tag for tag, _ in page.tags}
+    links = [attrs[key] for _, attrs in page.tags for key in ("src", "href") if key in attrs]
+    assert all(link.startswith("data:") for link in links)
+    assert not re.search(r"url\(|@import", page.text)
+
+
+def test_labels_stay_text_on_the_page_and_in_figures(full):
+    assert f"target: </pre>{' '.join(HOSTILE)}" in Page(full).text
+    assert set(HOSTILE) <= set(svg_texts(full / "figures/convergence-passes.svg"))
+    assert {*HOSTILE[:2], "_hidden", r"bell\x07"} <= set(svg_texts(full / "figures/boundary.svg"))
+
+
+def test_the_page_gives_the_messages_of_runs_that_are_not_the_best_setting(full):
+    assert "J blew up." in Page(full).text
+
+
+def test_the_callers_matplotlib_settings_neither_matter_nor_change(tmp_path):
+    study = results([record(steps=0)], picture=disc())
+    write_report(study, tmp_path / "plain")
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
+        write_report(study, tmp_path / "styled")
+        assert matplotlib.rcParams["text.parse_math"]
+        assert matplotlib.rcParams["font.size"] == 30
+    for name in ("report.html", "figures/boundary.png"):
+        assert (tmp_path / "plain" / name).read_bytes() == (tmp_path / "styled" / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("runs", "finding"),
+    [
+        ([never_started()], "1 never started"),
+        (
+            [diverged("gd", 1e3), diverged("gd", 1e6), diverged("sgd", 1.0)],
+            "Every optimizer diverged",
+        ),
+        (
+            [tuned("gd", 0.1, shrink=0.9, optimum=None), tuned("gd", 1.0, optimum=None)],
+            "No J* is known",
+        ),
+        ([record("gd", shrink=0.9), record("sgd", shrink=0.8)], "target. sgd came nearest"),
+        ([record("gd"), record("sgd")], "gd and sgd tie"),
+        ([record("gd"), record("sgd", shrink=0.01)], "sgd wins: it reached the target in 3 passes"),
+    ],
+)
+def test_the_page_states_its_finding(tmp_path, runs, finding):
+    write_report(results(runs), tmp_path)
+    assert finding in Page(tmp_path).text
+
+
+def test_ten_thousand_runs_make_a_small_page(tmp_path):
+    runs = [tuned(f"rule{i}", j / 10, steps=7) for i in range(100) for j in range(1, 101)]
+    write_report(results(runs), tmp_path)
+    assert (tmp_path / "report.html").stat().st_size < 1e6
+    assert "Another 9,000 are in results.csv" in Page(tmp_path).text

@@ -1,0 +1,142 @@
+import io
+import re
+from dataclasses import replace
+
+import pytest
+from rich.console import Console
+
+from jaxlogreg.report.terminal import print_results
+from jaxlogreg.report.text import plain_console, printable
+from tests.report.made_up import diverged, never_started, record, results, tuned
+
+
+@pytest.fixture
+def show(capsys):
+    def show(*runs):
+        print_results(results(list(runs)), plain_console())
+        return capsys.readouterr().out
+
+    return show
+
+
+def rows(text):
+    """The cells of each ranked row."""
+    return [re.split(r"\s{2,}", line.strip())[1:] for line in re.findall(r"(?m)^\d+  .*", text)]
+
+
+def test_a_row_holds_the_best_setting_and_its_measures(show):
+    text = show(
+        tuned("adam", 0.01, shrink=0.9, log_loss=0.5),
+        tuned("adam", 0.1, shrink=0.1, log_loss=0.125, timed=True, status="converged"),
+        tuned("adam", 1.0, shrink=0.5, log_loss=0.5),
+        tuned("sgd", 0.5, shrink=0.5, log_loss=0.25),
+    )
+    assert [" ".join(row) for row in rows(text)] == [
+        "adam lr=0.1 converged 6 5.0e-11 10 0.0100 0.1250 0.900 0.950",
+        "sgd lr=0.5 max_steps not reached 4.9e-04 10 - 0.2500 0.900 0.950",
+    ]
+    assert "J* = 0.25" in text
+    assert "Warning" not in text
+
+
+def test_namesakes_are_told_apart_by_what_differs_and_nothing_else(show):
+    schedule = {"name": "cosine_decay_schedule", "init_value": 0.1, "decay_steps": 50}
+    chain = [{"name": "clip", "max_delta": 1.0}, {"name": "sgd", "learning_rate": 0.1}]
+    text = show(
+        tuned("sgd", 0.1, {"momentum": None, "nesterov": False}),
+        tuned("sgd", 0.1, {"momentum": 0.9, "nesterov": False}),
+        tuned("adam", 0.1, {"b1": 0.9}, batch_size=8),
+        tuned("adam", 0.1, {"b1": 0.9}, batch_size=64),
+        record({"name": "adam", "learning_rate": schedule}),
+        record({"chain": chain}),
+    )
+    assert [row[0] for row in rows(text)] == [
+        "sgd",
+        "sgd (momentum=0.9)",
+        "adam (batch_size=8)",
+        "adam (batch_size=64)",
+        "adam + cosine_decay_schedule",
+        "clip + sgd",
+    ]
+
+
+@pytest.mark.parametrize(("best", "edge"), [(0.01, "smallest"), (0.1, None), (1.0, "largest")])
+def test_a_best_value_on_the_edge_of_its_grid_is_flagged(show, best, edge):
+    values = (0.1, 1.0, 0.01)
+    rates = show(*(tuned("gd", rate, shrink=0.1 if rate == best else 0.9) for rate in values))
+    penalties = show(*(record(l2=l2, log_loss=0.1 if l2 == best else 0.9) for l2 in values))
+    for text in (rates, penalties):
+        assert re.findall(r"is the (\w+) tried", text) == ([edge] if edge else [])
+
+
+def test_no_penalty_and_degree_one_are_no_edges(show):
+    assert "Warning" not in show(*(record(l2=l2, log_loss=1 + l2) for l2 in (0.0, 1.0)))
+    assert "Warning" not in show(*(record(degree=d, log_loss=1.0 + d) for d in (1, 2)))
+
+
+def test_a_diverged_optimizer_shows_its_message_and_no_edge(show):
+    text = show(record("newton"), diverged("gd", 1e3), diverged("gd", 1e6))
+    assert re.findall("Warning: (.*)", text) == ["gd: J blew up."]
+
+
+def test_leaving_the_target_again_is_flagged(show):
+    run = record("adam")
+    bounced = replace(run, gap=0.01)
+    assert "adam: It met the target and left it again" in show(bounced, record("gd"))
+
+
+def test_the_share_of_seeds_that_reached_the_target_is_shown(show):
+    text = show(*(record(shrink=shrink, seed=i) for i, shrink in enumerate([0.1, 0.1, 0.9])))
+    assert "6 (2 of 3)" in text
+    assert "Over 3 seeds" in text
+
+
+def test_without_an_optimum_no_gap_is_claimed(show):
+    text = show(record("gd", optimum=None), record("adam", optimum=None, shrink=0.5))
+    assert "No J* is known" in text
+    assert "gap" not in text
+
+
+def test_differing_objectives_with_nothing_held_out_have_no_best_model(show):
+    text = show(record(l2=0.1), record(l2=1.0))
+    assert "No best model: the objectives differ" in text
+    assert re.findall(r"(?m)^l2=\S+", text) == ["l2=0.1", "l2=1"]
+
+
+def test_runs_that_never_started_are_counted_apart(show):
+    text = show(record(status="interrupted", message="Stopped."), never_started("adam"))
+    assert "2 runs: 1 interrupted, 1 never started." in text
+    assert "gd: Stopped." in text
+    assert "1 run: 1 never started." in show(never_started())
+
+
+def test_ten_thousand_runs_fit_a_few_screens_and_keep_the_best(show):
+    text = show(*(record(l2=i / 100, log_loss=1 + abs(i - 7777), steps=1) for i in range(10_000)))
+    assert len(text.splitlines()) < 70
+    assert re.search(r"(?m)^l2=77.77 ", text)
+    assert "Another 9,950 are in results.csv" in text
+
+
+def test_a_narrow_terminal_gets_blocks_of_columns_with_no_cell_broken():
+    runs = [tuned(name, 0.1, log_loss=0.125, timed=True) for name in ("schedule_free_adamw", "gd")]
+    console = Console(file=io.StringIO(), force_terminal=True, color_system=None, width=60)
+    print_results(results(runs), console)
+    lines = [line for line in console.file.getvalue().splitlines() if line.startswith("1  ")]
+    assert len(lines) > 1
+    assert all(len(line) <= 60 and "schedule_free_adamw" in line for line in lines)
+    cells = [cell for line in lines for cell in line.split()[2:]]
+    assert " ".join(cells) == "lr=0.1 max_steps 6 5.0e-11 10 0.0100 0.1250 0.900 0.950"
+
+
+def test_markup_and_escape_codes_stay_text(show):
+    text = show(
+        record("[red]:smile:[/x]", status="stalled", message="\x1b]0;title\x07"), record("a\nb")
+    )
+    assert [row[0] for row in rows(text)] == ["[red]:smile:[/x]", r"a\nb"]
+    assert r"\x1b]0;title\x07" in text
+    assert "\x1b" not in text
+
+
+def test_printable_keeps_ordinary_text_of_any_language():
+    assert printable("Größe 年齢 10\xa0kg") == "Größe 年齢 10\xa0kg"
+    assert printable("a\u202eb\x9b\ud800") == r"a\u202eb\x9b\ud800"

@@ -1,0 +1,154 @@
+"""Deciding whether a column holds numbers or categories, and refusing one that holds neither."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from jaxlogreg.data import cells
+from jaxlogreg.data.agreement import together
+from jaxlogreg.data.limits import MAX_LEVELS
+from jaxlogreg.data.names import folded, quoted
+from jaxlogreg.peers import Peers
+
+_DATE = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/. ])(\d\d?|[A-Za-z]{3,9})\3\d\d(\d\d)?"
+    r"|[A-Za-z]{3,9} \d\d?, \d{4})([ T]\d\d?:.*)?"
+)
+
+
+@dataclass
+class _Survey:
+    """What a column holds, in a form that adds up over the shares of its rows."""
+
+    numbers: int
+    words: Counter[str] = field(default_factory=Counter)  # at most MAX_LEVELS + 1 of each share
+    rows: dict[str, object] = field(default_factory=dict)  # where each word first appears
+    stray: str = ""  # what to say of the first word, if this is a column of numbers
+
+    def __add__(self, later: "_Survey") -> "_Survey":
+        return _Survey(
+            self.numbers + later.numbers,
+            self.words + later.words,
+            later.rows | self.rows,
+            self.stray or later.stray,
+        )
+
+
+def interpret(
+    table: pd.DataFrame, categorical: Collection[str], decimal: str | None, peers: Peers
+) -> pd.DataFrame:
+    """`table` with each column as numbers or as a Categorical, alike in every process."""
+    typed = [all(kinds) for kinds in zip(*peers.gather(_typed(table)), strict=True)]
+    doubtful = [n for n, t in zip(table, typed, strict=True) if not t or n in categorical]
+    parsed = together(peers, lambda: {name: _parse(table[name], decimal) for name in doubtful})
+    shares = peers.gather({name: survey for name, (_, survey) in parsed.items()})
+    surveys = {name: sum((share[name] for share in shares), _Survey(0)) for name in doubtful}
+    _refuse_unusable({name: s for name, s in surveys.items() if name not in categorical})
+    columns = {
+        name: _categories(table[name], decimal, name in categorical, not survey.words, peers)
+        if survey.words or name in categorical
+        else parsed[name][0]
+        for name, survey in surveys.items()
+    }
+    if not columns:
+        return table
+    converted = pd.DataFrame(columns, table.index)
+    return pd.concat([table.drop(columns=doubtful), converted], axis=1)[table.columns]
+
+
+def _typed(table: pd.DataFrame) -> list[bool]:
+    return [isinstance(dtype, np.dtype) and cells.holds_numbers(dtype) for dtype in table.dtypes]
+
+
+def _parse(column: pd.Series, decimal: str | None) -> tuple[np.ndarray, _Survey]:
+    values, words = cells.parse_numbers(column, decimal)
+    survey = _Survey(int((~np.isnan(values)).sum()))
+    if words.any():
+        survey.stray = cells.not_a_number(column, words, decimal)
+        if words[0] and survey.numbers > 0.9 * len(column):
+            survey.stray += f" (if that row is the header, set data.header={column.index[0]})"
+        codes, found = cells.distinct(column[words])
+        _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
+        rows = column.index[words][firsts]
+        for cell, row, count in zip(found[: MAX_LEVELS + 1], rows, counts, strict=False):
+            survey.words[cells.label(cell)] += int(count)
+            survey.rows.setdefault(cells.label(cell), row)
+    return values, survey
+
+
+def _refuse_unusable(surveys: dict[str, _Survey]) -> None:
+    faults = {name: fault for name, s in surveys.items() if (fault := _fault(name, s))}
+    if faults:
+        name, fault = next(iter(faults.items()))
+        others = " and the others that cannot be used" * (len(faults) > 1)
+        raise ValueError(
+            f"{fault}.\nOr leave out this column{others} with 'data.drop={_flow(faults)}', "
+            f"or take its cells as levels with 'data.categorical={_flow([name])}'."
+        )
+
+
+def _flow(names: Iterable[str]) -> str:
+    """A YAML list to paste into a command."""
+    plain = re.compile(r"\w[\w .-]*")
+    return "[" + ", ".join(n if plain.fullmatch(n) else f'"{n}"' for n in list(names)[:20]) + "]"
+
+
+def _fault(name: str, survey: _Survey) -> str | None:
+    words = survey.words
+    if not words:
+        return None
+    first = next(iter(words))
+    start = f"row {survey.rows[first]}, column {quoted(name)}: {quoted(first)}"
+    if 2 * sum(count for word, count in words.items() if _DATE.fullmatch(word)) > words.total():
+        return f"{start} is a date; turn it into a number, such as an age or a year"
+    numeric = survey.numbers + sum(n for word, n in words.items() if cells.looks_numeric(word))
+    # A column of measurements may say "unknown" more often than not.
+    if 2 * numeric >= survey.numbers + words.total() or numeric > 20 * len(words):
+        return survey.stray
+    if len(words) > max(20, words.total() / 2) or len(words) == words.total() >= 8:
+        many = f"{len(words):,}" if len(words) <= MAX_LEVELS else f"over {MAX_LEVELS:,}"
+        return f"{start} looks like an id or free text, one of {many} values; group them"
+    spellings: dict[str, str] = {}
+    for word, _ in words.most_common():
+        usual = spellings.setdefault(folded(word).rstrip("."), word)
+        if usual != word:
+            return (
+                f"row {survey.rows[word]}, column {quoted(name)}: {quoted(word)} differs from "
+                f"{quoted(usual)} only by case, spacing or a period; spell them alike"
+            )
+    return None
+
+
+def _categories(
+    column: pd.Series, decimal: str | None, declared: bool, numeric: bool, peers: Peers
+) -> pd.Categorical:
+    """Levels are sorted, numbers by value. In text declared categorical, NA is a level."""
+    codes, found = cells.distinct(column)
+    labels = [cells.meaning(cell, decimal) if numeric else cells.label(cell) for cell in found]
+    own = set(labels) - ({""} if declared and not numeric else cells.GAPS)
+    levels = sorted(set().union(*peers.gather(own)), key=_value if numeric else None)
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f"column {quoted(column.name)} has {len(levels):,} levels, and the limit is "
+            f"{MAX_LEVELS:,}; group them, or leave it out with data.drop"
+        )
+    places = {level: place for place, level in enumerate(levels)}
+    recoded = np.array([places.get(text, -1) for text in labels])
+    return pd.Categorical.from_codes(recoded[codes], pd.Index(levels, dtype="str"))
+
+
+def _value(level: str) -> tuple[float, str]:
+    return cells.number(level) or 0.0, level
+
+
+def find_level(wanted: object, levels: Iterable[str]) -> str | None:
+    """The level that a setting means: 1 finds "1.0", and true finds "TRUE"."""
+    levels = list(levels)
+    for key in (cells.label, cells.meaning, folded):
+        if matches := [level for level in levels if key(level) == key(wanted)]:
+            return matches[0]
+    return None

@@ -1,0 +1,86 @@
+"""Which of a table's first rows names its columns, if any does."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jaxlogreg.data.cells import GAPS, label, looks_numeric, number
+from jaxlogreg.data.names import folded
+
+
+class Row(NamedTuple):
+    number: int  # from 1, as an editor or a spreadsheet shows it
+    cells: Sequence[Any]
+
+    @property
+    def width(self) -> int:
+        """How many cells there are, up to the last that holds something."""
+        return next((i for i in range(len(self.cells), 0, -1) if label(self.cells[i - 1])), 0)
+
+
+class Clues(NamedTuple):
+    """What is known of a table before it is opened."""
+
+    names: Sequence[str] = ()  # columns that it should have
+    headerless: bool = False  # unless a row has those names
+
+
+_HIGHEST = 50  # A header is among this many rows.
+
+
+def find_header(rows: list[Row], clues: Clues) -> Row | None:
+    """The row with the expected names, else the first full row if it is unlike those below."""
+    wanted = {folded(name) for name in clues.names}
+    naming = [row for row in rows[:_HIGHEST] if _names(row, wanted)]
+    if naming:
+        return max(naming, key=lambda row: sum(map(bool, map(label, row.cells))))
+    if clues.headerless:
+        return None
+    usual = Counter(row.width for row in rows[::-1]).most_common(1)[0][0]
+    first = next(
+        index
+        for index, row in enumerate(rows)  # Titles and notes are narrower than the table.
+        if row.width >= usual or has_row_names(row, rows[index + 1 :])
+    )
+    return rows[first] if _is_header(rows[first], rows[first + 1 :]) else None
+
+
+def has_row_names(header: Row, below: list[Row]) -> bool:
+    """Whether the rows start with a count that the header has no cell for, as R writes them."""
+    return len(below) > 1 and all(
+        len(row.cells) == len(header.cells) + 1 and label(row.cells[0]) == str(count)
+        for count, row in enumerate(below, 1)
+    )
+
+
+def _names(row: Row, wanted: set[str]) -> bool:
+    found = wanted.intersection(map(folded, row.cells))
+    return 2 * len(found) >= len(wanted) and not all(map(_numeric, found))
+
+
+def _is_header(row: Row, below: list[Row]) -> bool:
+    cells = [label(cell) for cell in row.cells[: row.width]]
+    numerals = [cell for cell in cells if _numeric(cell)]
+    words = {
+        cell: [label(other.cells[index]) for other in below if index < len(other.cells)]
+        for index, cell in enumerate(cells)
+        if cell not in GAPS and not _numeric(cell)
+    }
+    above_numbers = any(2 * sum(map(_numeric, column)) > len(column) for column in words.values())
+    if not numerals:
+        recurring = sum(word in column for word, column in words.items())
+        return above_numbers or 2 * recurring < len(words)
+    if len(numerals) > 1 and numerals == [str(count) for count in range(len(numerals))]:
+        # pandas numbers the columns that have no name. Data could start so, but would recur.
+        column = [label(other.cells[row.width - 1]) for other in below if other.width >= row.width]
+        return above_numbers or (bool(column) and cells[-1] not in column)
+    if above_numbers:
+        raise ValueError(
+            f"row {row.number} mixes names with numbers; set data.header={row.number} if it "
+            "names the columns, or data.header=false if it is data"
+        )
+    return False
+
+
+def _numeric(text: str) -> bool:
+    return number(text) is not None or looks_numeric(text)

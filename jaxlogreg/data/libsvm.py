@@ -1,0 +1,70 @@
+"""LIBSVM files: on each line a label, then index:value for the columns that are not zero."""
+
+import re
+from collections.abc import Iterable
+from typing import IO, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from jaxlogreg.data.limits import MAX_SPARSE_COLUMNS
+from jaxlogreg.data.names import quoted
+
+_NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
+_START = re.compile(r"\s*[^\s:;]+\s+(qid:\d+\s+)?\d+:[^\s:,;]+(\s+\d+:|\s*(#|$))")
+_ENTRY = re.compile(rf"(\d{{1,9}}):{_NUMBER}")
+
+
+class SparseTable(NamedTuple):
+    """Column j of `matrix` is the file's index j, whether the file counts from 0 or from 1."""
+
+    matrix: sparse.csr_array
+    labels: np.ndarray
+
+
+def is_libsvm(lines: list[str]) -> bool:
+    """Whether the first line with more than a label starts as a LIBSVM line does."""
+    entries = [line for line in lines if len(line.partition("#")[0].split(None, 1)) > 1]
+    return bool(entries) and _START.match(entries[0]) is not None
+
+
+def read_libsvm(file: IO[bytes]) -> SparseTable:
+    from sklearn.datasets import load_svmlight_file
+
+    try:
+        matrix, labels = load_svmlight_file(file, zero_based=True)
+        if not (np.isfinite(matrix.data).all() and np.isfinite(labels).all()):
+            raise ValueError("a value is not finite")
+    except (ValueError, OverflowError) as error:
+        file.seek(0)
+        raise ValueError(_first_fault(file) or f"this is not a LIBSVM file: {error}") from None
+    if matrix.shape[1] > MAX_SPARSE_COLUMNS + 1:
+        raise ValueError(
+            f"an index is {matrix.shape[1] - 1:,}, and the limit is {MAX_SPARSE_COLUMNS:,}; "
+            "number the columns consecutively"
+        )
+    return SparseTable(sparse.csr_array(matrix), labels)
+
+
+def _first_fault(lines: Iterable[bytes]) -> str | None:
+    """scikit-learn does not say where a file is wrong."""
+    for row, line in enumerate(lines, 1):
+        label, *entries = line.decode(errors="replace").partition("#")[0].split() or ["0"]
+        if not re.fullmatch(_NUMBER, label):
+            return f"row {row}: the label {quoted(label)} should be one number"
+        previous = -1
+        for entry in entries[bool(entries) and entries[0].startswith("qid:") :]:
+            if not (match := _ENTRY.fullmatch(entry)):
+                return f"row {row}: {quoted(entry)} should be index:value, with a finite value"
+            if int(match[1]) <= previous:
+                return f"row {row}: index {match[1]} follows {previous}; indices must increase"
+            previous = int(match[1])
+    return None
+
+
+def columns_of(matrix: sparse.csr_array, first: int, count: int) -> sparse.csr_array:
+    """Exactly `count` columns from `first` on: those that `matrix` lacks are zero."""
+    if (first, count) == (0, matrix.shape[1]):
+        return matrix
+    part = matrix[:, first : first + count]
+    return sparse.csr_array((part.data, part.indices, part.indptr), (matrix.shape[0], count))

@@ -1,0 +1,53 @@
+"""Names of columns: making them up, and finding them whatever their case or padding."""
+
+import difflib
+import reprlib
+import unicodedata
+from collections.abc import Iterable
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 60
+quoted = _BRIEF.repr
+
+
+def numbered(count: int, first: int = 1) -> list[str]:
+    return [f"x{index}" for index in range(first, first + count)]
+
+
+def tidy(text: object) -> str:
+    """Without padding, and with accents written one way."""
+    return unicodedata.normalize("NFC", str(text)).strip().strip("\0")
+
+
+def folded(text: object) -> str:
+    """Equal for texts that differ only in case, width or spacing."""
+    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+
+
+def some(names: Iterable[object], limit: int = 8) -> str:
+    """A list for people to read, cut short if it is long."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def find_columns(wanted: Iterable[str], columns: Iterable[object]) -> list[int]:
+    """The position of each wanted name. An exact match comes before one in another case."""
+    names = [str(column) for column in columns]
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        places.setdefault(folded(name), []).append(place)
+    found = []
+    for name in wanted:
+        alike = places.get(folded(name), [])
+        matches = [place for place in alike if tidy(names[place]) == tidy(name)] or alike
+        if len(matches) > 1:
+            raise ValueError(f"{len(matches)} columns are named {quoted(name)}; rename one")
+        if not matches:
+            nearest = difflib.get_close_matches(folded(name)[:100], places, n=1, cutoff=0.7)
+            hint = f"did you mean {quoted(names[places[nearest[0]][0]])}? " if nearest else ""
+            raise ValueError(
+                f"there is no column {quoted(name)}; {hint}there are: {some(names, 20)}"
+            )
+        found += matches
+    return found

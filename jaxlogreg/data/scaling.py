@@ -1,0 +1,66 @@
+"""z-scores: their statistics, and what they do to X and to theta."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from jaxlogreg.peers import Peers
+from jaxlogreg.schema import Schema
+
+_BLOCK = 2**20  # numbers at a time, so that no copy of X is made
+
+
+class Scaling(Schema):
+    """Training sees (x - centre) / scale. A constant column has scale 1."""
+
+    centres: tuple[float, ...]
+    scales: tuple[float, ...]
+
+    @classmethod
+    def learn(cls, X: Any, weights: np.ndarray, *, intercept: bool, peers: Peers) -> Self:
+        """Weighted means and standard deviations, over the rows of every process.
+
+        Centring would fill in a sparse X, and only moves the intercept, so it is left out there.
+        Without an intercept it would change the model.
+        """
+        total = peers.sum(weights.sum())
+        means = peers.sum(weights @ X) / total
+        deviations = np.sqrt(peers.sum(_squares(X, weights, means)) / total)
+        scales = np.where(deviations > 1e-13 * abs(means), deviations, 1.0)
+        centres = means if intercept and not sparse.issparse(X) else np.zeros_like(means)
+        return cls(centres=centres.tolist(), scales=scales.tolist())
+
+    def apply(self, X: Any) -> Any:
+        if sparse.issparse(X):
+            scaled = X.data / np.array(self.scales)[X.indices]
+            return sparse.csr_array((scaled, X.indices, X.indptr), X.shape)
+        centred = X - np.array(self.centres)
+        centred /= np.array(self.scales)
+        return centred
+
+    def to_file_units(self, theta: np.ndarray) -> np.ndarray:
+        result = np.array(theta, float)
+        slopes = result[-len(self.scales) :]
+        slopes.T[...] /= self.scales
+        result[: -len(self.scales)] -= self.centres @ slopes  # the intercept, if there is one
+        return result
+
+    def to_training_units(self, theta: np.ndarray) -> np.ndarray:
+        result = np.array(theta, float)
+        slopes = result[-len(self.scales) :]
+        result[: -len(self.scales)] += self.centres @ slopes
+        slopes.T[...] *= self.scales
+        return result
+
+
+def _squares(X: Any, weights: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """sum_i w_i (x_ij - mean_j)^2 for each column j."""
+    if sparse.issparse(X):
+        each = np.repeat(weights, np.diff(X.indptr))
+        stored = np.bincount(X.indices, each * (X.data - means[X.indices]) ** 2, len(means))
+        zeros = weights.sum() - np.bincount(X.indices, each, len(means))
+        return stored + np.where(zeros > 1e-12 * weights.sum(), zeros, 0) * means**2
+    height = _BLOCK // len(means) + 1
+    blocks = (slice(start, start + height) for start in range(0, len(X), height))
+    return sum((weights[b] @ (X[b] - means) ** 2 for b in blocks), np.zeros_like(means))

@@ -1,0 +1,123 @@
+"""The `data` section of a config: where the rows are, and what to make of their columns."""
+
+import io
+import os
+import reprlib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from jaxlogreg.data.limits import MAX_CELLS, MAX_COLUMNS, MAX_DEGREE
+from jaxlogreg.schema import Count, Flag, Number, Schema, SettingError
+from jaxlogreg.training.labels import MAX_CLASSES
+
+BUILT_IN = ("breast_cancer", "digits", "wine")
+
+
+def _name(value: Any) -> Any:
+    """YAML reads the name of a column such as 2024 as a number."""
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _label(value: Any) -> Any:
+    if not isinstance(value, str | int | float):
+        raise ValueError(f"should be one label, not {reprlib.repr(value)}")
+    return value
+
+
+Name = Annotated[str, BeforeValidator(_name)]
+Names = Annotated[list[Name], BeforeValidator(_listed)]
+Label = Annotated[Any, AfterValidator(_label)]
+Degree = Annotated[Count, Field(ge=1, le=MAX_DEGREE)]
+Missing = Literal["error", "drop", "impute"]
+
+
+class Synthetic(Schema):
+    rows: Annotated[Count, Field(ge=2)] = 1_000
+    features: Annotated[Count, Field(ge=1, le=MAX_COLUMNS)] = 10
+    classes: Annotated[Count, Field(ge=2, le=MAX_CLASSES)] = 2
+    correlation: Annotated[Number, Field(gt=-1, lt=1)] = 0.0
+    seed: Count = 0
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        if (cells := self.rows * max(self.features, self.classes)) > MAX_CELLS:
+            raise ValueError(f"that is {cells:,} numbers, and the limit is {MAX_CELLS:,}")
+        return self
+
+
+class _Generated(Schema):
+    synthetic: Synthetic
+
+
+class Dialect(Schema):
+    """How a table is written down, where its file does not make that plain."""
+
+    separator: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    header: Any = None  # the number of the row of names, counting from 1; or False
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        separator = "\t" if separator in ("tab", r"\t") else separator
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise ValueError("""should be one character, such as ";" or " ", or the word tab""")
+        return separator
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
+        except LookupError:
+            raise ValueError("should name a text encoding, such as cp1252 or utf-16") from None
+        return encoding
+
+    @field_validator("header")
+    @classmethod
+    def _row_number(cls, header: Any) -> Any:
+        if header is None or header is False:
+            return header
+        if not isinstance(header, int) or not 1 <= header < 2**31:
+            raise ValueError("should be the number of the row of names, from 1; or false for none")
+        return int(header)
+
+
+class _Source(Schema):
+    source: Any  # a path, one of BUILT_IN, or {"synthetic": {...}}
+
+    @field_validator("source")
+    @classmethod
+    def _path_or_recipe(cls, source: Any) -> Any:
+        if isinstance(source, Mapping):
+            return _Generated.parse(source).model_dump()
+        if not isinstance(source, str | os.PathLike) or not source:
+            kinds = f"a path, one of {', '.join(BUILT_IN)}, or {{synthetic: {{rows: 1000}}}}"
+            raise ValueError(f"should be {kinds}, not {reprlib.repr(source)}")
+        return os.fspath(source)
+
+
+class DataSettings(Dialect, _Source):
+    target: Name | None = None
+    positive: Label | None = None
+    features: Names | None = None
+    drop: Names = Field(default_factory=list)
+    categorical: Names = Field(default_factory=list)
+    baseline: dict[Name, Label] = Field(default_factory=dict)
+    weights: Name | None = None
+    missing: Missing = "error"
+    degree: Degree = 1
+    standardize: Flag = False
+    validation: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+
+
+def wrong_setting(key: str, problem: str) -> SettingError:
+    """For a setting that turns out not to suit the data."""
+    return SettingError(("data", key), problem)

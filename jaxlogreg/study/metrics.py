@@ -1,0 +1,42 @@
+"""How well logits predict their targets. A fraction counts partly for each class."""
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+
+
+def metrics(
+    logits: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None
+) -> dict[str, float]:
+    """Weighted `log_loss`, `accuracy` and `auc` of `(m,)` or `(m, k)` logits.
+
+    For k classes, `auc` is the mean over each class against the rest. What is undefined is NaN.
+    """
+    z = np.asarray(logits, float)
+    w = np.ones(len(z)) if weights is None else weights
+    with np.errstate(all="ignore"):  # A diverged run has logits too.
+        if z.ndim == 1:
+            losses = -targets * log_expit(z) - (1 - targets) * log_expit(-z)
+            hits = np.where(z >= 0, targets, 1 - targets)
+            auc = _auc(z, w * targets, w * (1 - targets))
+        else:
+            scores, classes = log_softmax(z, axis=1), targets.astype(int)
+            losses = -scores[np.arange(len(z)), classes]
+            hits = z.argmax(axis=1) == classes
+            areas = [
+                _auc(scores[:, k], w * (classes == k), w * (classes != k))
+                for k in np.unique(classes[w > 0])
+            ]
+            auc = np.divide(sum(areas), len(areas))
+        return {
+            "log_loss": float(w @ losses / w.sum()),
+            "accuracy": float(w @ hits / w.sum()),
+            "auc": float(auc),
+        }
+
+
+def _auc(scores: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> np.floating:
+    """The chance that a positive outscores a negative, with ties counting half."""
+    _, rank = np.unique(scores, return_inverse=True)
+    positives, negatives = np.bincount(rank, positive), np.bincount(rank, negative)
+    beaten = negatives.cumsum() - negatives / 2
+    return positives @ beaten / (positives.sum() * negatives.sum())

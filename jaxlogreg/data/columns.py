@@ -84,10 +84,10 @@ def _refuse_unusable(surveys: dict[str, _Survey]) -> None:
     faults = {name: fault for name, s in surveys.items() if (fault := _fault(name, s))}
     if faults:
         name, fault = next(iter(faults.items()))
-        others = " and the others that cannot be used" * (len(faults) > 1)
+        which = "every such column" if len(faults) > 1 else "the column"
         raise ValueError(
-            f"{fault}.\nOr leave out this column{others} with 'data.drop={_flow(faults)}', "
-            f"or take its cells as levels with 'data.categorical={_flow([name])}'."
+            f"{fault}. Or leave out {which} with 'data.drop={_flow(faults)}', "
+            f"or take the cells as levels with 'data.categorical={_flow([name])}'"
         )
 
 

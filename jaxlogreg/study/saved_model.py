@@ -1,0 +1,201 @@
+"""A trained model as one JSON file that holds the whole path from raw columns to probabilities."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
+
+from jaxlogreg.data.cells import refuse_cells
+from jaxlogreg.data.dataset import Dataset, blaming, without_empty_rows
+from jaxlogreg.data.encoding import Encoder
+from jaxlogreg.data.header import Clues
+from jaxlogreg.data.libsvm import SparseTable, columns_of
+from jaxlogreg.data.limits import MAX_COLUMNS
+from jaxlogreg.data.names import numbered, quoted
+from jaxlogreg.data.settings import DataSettings, Dialect, Label, Missing
+from jaxlogreg.data.sources import read_source
+from jaxlogreg.schema import Count, Number, Schema, SettingError
+from jaxlogreg.study.files import read_json, write_json
+from jaxlogreg.training.labels import MAX_CLASSES
+from jaxlogreg.training.result import Fit, class_probabilities, likeliest, logits
+
+FORMAT, VERSION = "jaxlogreg model", 1
+
+
+class Predictions(NamedTuple):
+    """An entry for each row. One that `missing: drop` leaves out has None and NaN."""
+
+    labels: np.ndarray
+    probabilities: np.ndarray
+
+
+class SavedModel(Schema):
+    """What `load` gives: `predict` and `predict_proba` take a DataFrame of raw columns."""
+
+    target: str
+    labels: Annotated[list[Label], Field(min_length=2, max_length=MAX_CLASSES)]
+    coefficients: dict[str, Any]  # by term, in the file's units; a list by class if multinomial
+    encoder: Encoder
+    missing: Missing
+    dialect: Dialect
+    unnamed_width: Annotated[Count, Field(le=MAX_COLUMNS)] | None
+    training: dict[str, Any]  # for the record: predictions do not depend on it
+
+    @classmethod
+    def of(cls, fit: Fit, encoder: Encoder, dataset: Dataset, settings: DataSettings) -> Self:
+        """`fit.theta` is in the file's units, so the model needs no scaling."""
+        terms = ["intercept"] * fit.settings["intercept"] + list(encoder.terms)
+        return cls(
+            target=dataset.target_name,
+            labels=dataset.classes.tolist(),
+            coefficients=dict(zip(terms, fit.theta.tolist(), strict=True)),
+            encoder=encoder.model_copy(update={"scaling": None}),
+            missing=settings.missing,
+            dialect=Dialect(**settings.model_dump(include=set(Dialect.model_fields))),
+            unnamed_width=dataset.unnamed_width,
+            training={
+                "status": str(fit.status),
+                "message": fit.message,
+                "steps": fit.steps,
+                "cost": fit.cost,
+                "settings": fit.settings | {"data": settings.model_dump(mode="json")},
+                "data_digest": dataset.digest,
+            },
+        )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(set(self.labels)) < len(self.labels) or len(set(map(type, self.labels))) > 1:
+            raise SettingError(("labels",), "should be distinct, and of one kind")
+        if self.encoder.scaling:
+            raise SettingError(("encoder", "scaling"), "has no place here")
+        if strangers := set(self._terms) ^ set(self.coefficients):
+            problem = f"do not match the encoder's terms, at {quoted(min(strangers))}"
+            raise SettingError(("coefficients",), problem)
+        if len(self.coefficients) < len(self._terms):
+            raise SettingError(("encoder",), "has a repeated term")
+        k = len(self.labels)
+        each = Number if k == 2 else Annotated[list[Number], Field(min_length=k, max_length=k)]
+        try:
+            TypeAdapter(dict[str, each]).validate_python(self.coefficients)  # type: ignore[valid-type]
+        except ValidationError as error:
+            wanted = "a finite number" if k == 2 else f"a list of {k} finite numbers"
+            path = "coefficients", error.errors()[0]["loc"][0]
+            raise SettingError(path, f"should be {wanted}") from None
+        return self
+
+    def save(self, path: Path) -> None:
+        content = self.model_dump()
+        content["encoder"] = self.encoder.model_dump(exclude_defaults=True)
+        write_json(path, {"format": FORMAT, "version": VERSION} | content)
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The labels, in the order of `predict_proba`'s columns. Of two, the last is positive."""
+        return np.array(self.labels)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest of `classes` for each row."""
+        return self._predictions(X, self.dialect.decimal).labels
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes`: `(m, k)`, also for k = 2."""
+        return self._predictions(X, self.dialect.decimal).probabilities
+
+    def _predictions(self, rows: Any, decimal: str | None) -> Predictions:
+        X, gaps = self.encoder.transform_with_gaps(self._with_names(rows), decimal=decimal)
+        if self.missing == "error":
+            problem = "the value is missing; fill it in, or train with data.missing=impute"
+            refuse_cells(gaps, gaps.to_numpy(), problem)
+        theta = np.array([self.coefficients[term] for term in self._terms], float)
+        with np.errstate(all="ignore"):
+            z = logits(theta, X, intercept=len(theta) > len(self.encoder.terms))
+        if not np.isfinite(z).all():
+            row = gaps.index[np.argwhere(~np.isfinite(z))[0, 0]]
+            raise ValueError(f"row {row}: the values are too large to predict from")
+        labels, probabilities = self.classes[likeliest(z)], class_probabilities(z)
+        if (dropped := gaps.to_numpy().any(axis=1)).any():
+            labels = labels.astype(object)
+            labels[dropped], probabilities[dropped] = None, np.nan
+        return Predictions(labels, probabilities)
+
+    @cached_property
+    def _terms(self) -> list[str]:
+        intercept = "intercept" in self.coefficients and "intercept" not in self.encoder.terms
+        return ["intercept"] * intercept + list(self.encoder.terms)
+
+    def _with_names(self, rows: Any) -> Any:
+        """If training had no header, nameless columns go by position. The target is optional."""
+        nameless = isinstance(rows, np.ndarray) or (
+            isinstance(rows, pd.DataFrame) and rows.columns.dtype.kind == "i"
+        )
+        if not (nameless and self.unnamed_width and rows.ndim == 2):
+            return rows
+        names, used = numbered(self.unnamed_width), {f.name for f in self.encoder.features}
+        layouts = [
+            [name for name in names if name in used],
+            [name for name in names if name != self.target],
+            names,
+        ]
+        by_width = {len(layout): layout for layout in layouts}
+        if rows.shape[1] not in by_width:
+            raise ValueError(
+                f"there are {rows.shape[1]:,} columns, and training had {len(names):,} with the "
+                f"target, {self.target}, or {len(names) - 1:,} without it"
+            )
+        return pd.DataFrame(rows).set_axis(by_width[rows.shape[1]], axis=1)
+
+    def __repr__(self) -> str:
+        terms = len(self.encoder.terms)
+        return f"SavedModel(target={self.target!r}, classes={self.labels}, terms={terms:,})"
+
+    __str__ = __repr__
+
+
+def load(path: str | os.PathLike[str]) -> SavedModel:
+    """Open a `model.json`. The file is data only: nothing in it is ever run."""
+    try:
+        content = read_json(Path(path))
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+    if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+        raise ValueError(f"{path} is not a jaxlogreg model; `jaxlogreg fit --out` writes one")
+    version = content.pop("version", None)
+    if type(version) is int and version > VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, which is newer than this jaxlogreg reads "
+            f"({VERSION}); upgrade jaxlogreg"
+        )
+    try:
+        if type(version) is not int or version < 1:
+            raise SettingError(("version",), f"should be {VERSION}, not {quoted(version)}")
+        return SavedModel.parse(content)
+    except SettingError as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+
+
+def predict_file(model: SavedModel, source: str, changes: dict[str, Any]) -> Predictions:
+    """Read `source` as the training file was read, but for `changes` to its dialect.
+
+    The header is looked for afresh, as the row that names the model's features.
+    """
+    dialect = Dialect.parse(dict(model.dialect) | {"header": None} | changes)
+    encoder = model.encoder
+    names = [feature.name for feature in encoder.features]
+    with blaming(source):
+        table = read_source(source, dialect, Clues(names, model.unnamed_width is not None))
+        if isinstance(table, SparseTable):
+            if not encoder.indices:
+                raise ValueError("this is a LIBSVM file, and the model was trained on a table")
+            rows = columns_of(table.matrix, encoder.indices.first, encoder.indices.count)
+        else:
+            rows = table.cells
+            filled = without_empty_rows(rows)  # Those within the table keep it aligned.
+            rows = filled if model.missing == "error" else rows.loc[: filled.index.max()]
+            if not table.named and model.unnamed_width:
+                rows = rows.set_axis(range(rows.shape[1]), axis=1)
+        return model._predictions(rows, dialect.decimal)

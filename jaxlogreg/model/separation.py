@@ -1,0 +1,216 @@
+"""Does the unpenalised logistic cost have a finite optimum?
+
+It has none exactly when some direction of theta narrows no margin z[own] - z[rival] and widens
+at least one (quasi-complete separation) or all of them (complete). A linear program decides that.
+It is dear, so the fitted theta first clears healthy data, mostly from a sample of rows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import softmax
+
+from jaxlogreg.model.contests import Contests, Field
+from jaxlogreg.model.rows import Matrix, dense
+from jaxlogreg.peers import ALONE, Peers
+
+TIE = 1e-9  # a margin this close to zero is zero, for a direction of length 1 in plain units
+CLEAR = 1e-7  # and one above this is not
+UNSURE = 1e-7  # weight share times the rival's probability: far above the fit's own error
+FEW_PARAMETERS = 200  # up to here, a program is run just to name fewer columns
+FEW_COLUMNS = 12  # up to here, each named column is shown to be needed
+
+
+@dataclass(frozen=True)
+class Separation:
+    """`columns` of X separate the classes: each alone if any does, or else together."""
+
+    complete: bool
+    columns: list[int]
+
+
+def find_separation(
+    X: Matrix,
+    targets: np.ndarray,
+    weights: np.ndarray | None,
+    *,
+    classes: int,
+    intercept: bool,
+    optimum: np.ndarray | None,
+    peers: Peers = ALONE,
+) -> Separation | None:
+    """How the classes are separated, or None. `optimum` is where a tight fit stopped, if known."""
+    field = Field(X, targets, weights, classes, intercept, peers)
+    if optimum is None:
+        program = _Program(field)
+        if program.solve(complete=False) is None:
+            return None
+        complete = program.solve(complete=True) is not None
+        return _by_single_columns(field, complete) or _by_program(program, complete)
+    theta = np.asarray(optimum, float)
+    theta = theta if theta.ndim == 2 else np.column_stack([np.zeros_like(theta), theta])
+    fitted, sample = field.units.from_raw(theta), field.sample(1_000 + 4 * field.shape[0])
+    if _wins_every_contest(fitted, sample, field):
+        found = _by_single_columns(field, complete=True)
+        if not found and fitted.size <= FEW_PARAMETERS:
+            found = _by_program(_Program(field), complete=True)
+        return found or Separation(True, _used_columns(fitted, field))
+    if _is_pinned(fitted, sample, field):
+        return None
+    return _by_single_columns(field, complete=False) or _by_program(_Program(field), complete=False)
+
+
+def _wins_every_contest(fitted: np.ndarray, sample: Contests, field: Field) -> bool:
+    def undecided(contests: Contests) -> np.ndarray:
+        return 1.0 * (contests.narrowest(fitted) <= TIE * abs(fitted).max())
+
+    return not field.agreed(undecided(sample).any()) and not field.worst(undecided, 1)
+
+
+def _is_pinned(fitted: np.ndarray, sample: Contests, field: Field) -> bool:
+    """Whether the contests that the fit is unsure of leave no room to separate the rest.
+
+    Widening an unsure margin for free would have lowered the cost, so a separating direction
+    moves none. If a random direction that moves none of them moves nothing at all, none exists.
+    """
+    threshold = min(UNSURE, 0.01 / field.count)
+
+    def unsure(contests: Contests) -> np.ndarray:
+        probabilities = softmax(-contests.margins(fitted) * contests.sizes, axis=1)
+        return contests.own | (contests.shares[:, None] * probabilities > threshold)
+
+    def confident(contests: Contests) -> np.ndarray:
+        return np.sum(~unsure(contests), axis=1)
+
+    def moved(contests: Contests) -> np.ndarray:
+        return abs(contests.margins(probe)) - CLEAR
+
+    if len(sample) >= field.count and not field.worst(confident, 1):
+        return True
+    probe = np.random.default_rng(0).normal(size=field.shape)
+    probe -= probe.mean(axis=1, keepdims=True)  # shifting all classes alike moves nothing
+    for _ in range(5):  # rare columns are missing from the sample, so add the rows that have them
+        probe = field.agreed(_without_effect(probe, sample, unsure(sample)))
+        if abs(probe).max() < CLEAR or not field.worst(lambda some: moved(some).max(axis=1), 1):
+            return True
+        if field.agreed((moved(sample) * unsure(sample)).max() > 0):
+            break  # too ill-conditioned to tell
+        missed = field.worst(lambda some: (moved(some) * unsure(some)).max(axis=1), len(sample))
+        if not missed:
+            return False
+        sample = Contests.join([sample, missed])
+    return not field.worst(confident, 1)
+
+
+def _without_effect(direction: np.ndarray, contests: Contests, chosen: np.ndarray) -> np.ndarray:
+    """`direction`, less the part of it that moves the `chosen` margins."""
+    from scipy.sparse.linalg import LinearOperator, lsqr
+
+    margins = LinearOperator(
+        (chosen.size, direction.size),
+        matvec=lambda flat: (chosen * contests.margins(flat.reshape(direction.shape))).ravel(),
+        rmatvec=lambda flat: contests.pull(chosen * flat.reshape(chosen.shape)).ravel(),
+        dtype=float,
+    )
+    effect = margins @ direction.ravel()
+    part = lsqr(margins, effect, atol=1e-13, btol=1e-13, conlim=0, iter_lim=2_000)[0]
+    return direction - part.reshape(direction.shape)
+
+
+def _by_single_columns(field: Field, complete: bool) -> Separation | None:
+    """The columns in which a threshold parts some classes from the others, or all from all."""
+    intercept = field.units.intercept
+    reach = np.full((2, field.classes, field.shape[0] - intercept), -np.inf)
+    for block in field:
+        for label in np.flatnonzero(block.own.any(axis=0)):
+            values = block.design[block.own[:, label]][:, int(intercept) :]
+            extremes = [-dense(values.min(axis=0)), dense(values.max(axis=0))]
+            reach[:, label] = np.maximum(reach[:, label], extremes)
+    reach = np.max(field.peers.gather(reach), axis=0)
+    if np.isinf(reach).any():  # a class with no rows, which is no column's doing
+        return Separation(False, [])
+    order = np.argsort(reach[1] - reach[0], axis=0)
+    low, high = (np.take_along_axis(ends, order, axis=0) for ends in (-reach[0], reach[1]))
+    below = np.maximum.accumulate(high)[:-1]
+    above = np.minimum.accumulate(low[::-1])[::-1][1:]
+    gaps = above - below if intercept else np.minimum(above, -below)
+    parted = (gaps > 0).all(axis=0) if complete else (gaps >= 0).any(axis=0)
+    columns = np.flatnonzero(parted & reach.any(axis=(0, 1))).tolist()
+    return Separation(complete, columns) if columns else None
+
+
+class _Program:
+    """Maximise the total margin, or the narrowest, with none negative and |direction|_1 <= 1.
+
+    That norm favours few columns. The program starts on a sample, and takes in the rows that its
+    answer fails until there are none.
+    """
+
+    def __init__(self, field: Field) -> None:
+        self.field = field
+        self.batch = 200 + 2 * field.shape[0]
+        self.known = field.sample(self.batch)
+        pulls = (block.pull(1.0 * ~block.own) for block in field)
+        self.total = field.peers.sum(sum(pulls, np.zeros(field.shape)))  # the total's gradient
+
+    def solve(self, complete: bool, columns: list[int] | None = None) -> np.ndarray | None:
+        """A separating direction that uses only the intercept and `columns`, if there is one."""
+        field = self.field
+        free = np.full(field.shape, columns is None)
+        free[: int(field.units.intercept)] = True
+        free[int(field.units.intercept) :][columns or []] = True
+        free[:, 0] &= field.classes > 2  # of two classes, one can stay put
+        least = TIE if complete else -TIE
+
+        def failure(contests: Contests) -> np.ndarray:
+            return least - contests.narrowest(direction)
+
+        def widening(contests: Contests) -> np.ndarray:
+            return contests.margins(direction).max(axis=1) - CLEAR
+
+        while True:
+            direction = field.agreed(self._on_known_rows(free, complete))
+            if not direction.any() or field.agreed(failure(self.known).max() > 0):
+                return None
+            if not (failed := field.worst(failure, self.batch)):
+                return direction if field.worst(widening, 1) else None
+            self.known = Contests.join([self.known, failed])
+
+    def _on_known_rows(self, free: np.ndarray, complete: bool) -> np.ndarray:
+        """The unknowns are the direction's positive part, its negative part and a margin."""
+        from scipy.optimize import linprog
+
+        margins = self.known.matrix()[:, free.T.ravel()]
+        total = self.total.T[free.T] * (not complete)
+        lengths = np.ones((1, len(total)))
+        answer = linprog(
+            -np.concatenate([total, -total, [complete]]),
+            A_ub=sparse.block_array(
+                [[-margins, margins, np.ones((margins.shape[0], 1))], [lengths, lengths, None]]
+            ),
+            b_ub=np.append(np.zeros(margins.shape[0]), 1),
+            options={"primal_feasibility_tolerance": TIE / 10},
+        )
+        direction = np.zeros(free.shape)
+        if answer.success and -answer.fun > CLEAR:
+            direction.T[free.T] = np.subtract(*np.split(answer.x[:-1], 2))
+        return direction
+
+
+def _used_columns(direction: np.ndarray, field: Field) -> list[int]:
+    """The columns of X that `direction` rests on, the weightiest first."""
+    weights = np.ptp(direction[int(field.units.intercept) :], axis=1)
+    return [int(column) for column in np.argsort(-weights) if weights[column] > TIE]
+
+
+def _by_program(program: _Program, complete: bool) -> Separation | None:
+    if (direction := program.solve(complete)) is None:
+        return None
+    columns = _used_columns(direction, program.field)
+    if 2 < len(columns) <= FEW_COLUMNS:
+        for column in reversed(columns):
+            others = [other for other in columns if other != column]
+            if program.solve(complete, others) is not None:
+                columns = others
+    return Separation(complete, columns)

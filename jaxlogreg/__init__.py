@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from jaxlogreg.model.analytic import analytic_gradient
     from jaxlogreg.model.functions import cost, gradient, hypothesis
     from jaxlogreg.model.gradcheck import check_gradient
-    from jaxlogreg.study.runner import run
+    from jaxlogreg.running import run
     from jaxlogreg.study.saved_model import load
     from jaxlogreg.training.api import fit, sweep
     from jaxlogreg.training.result import Fit
@@ -38,7 +38,7 @@ _HOMES = {
     "gradient": "model.functions",
     "hypothesis": "model.functions",
     "load": "study.saved_model",
-    "run": "study.runner",
+    "run": "running",
     "sweep": "training.api",
 }
 

@@ -17,7 +17,7 @@ INTERRUPTED = 130
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[KEY=VALUE]...",
+        metavar="KEY=VALUE",
         help="Set a dotted config key to a YAML value, such as model.l2=1e-3.",
         show_default=False,
     ),
@@ -31,6 +31,12 @@ PluginFiles = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+
+
+def complain(message: str) -> None:
+    from jaxlogreg.report.text import printable
+
+    print(f"error: {printable(message)}", file=sys.stderr)
 
 
 def print_json(document: Any) -> None:

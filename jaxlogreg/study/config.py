@@ -1,7 +1,8 @@
 """From a config file or mapping, with overrides, to the checked settings of every run."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,12 @@ from jaxlogreg.study.plugins import PluginCode
 from jaxlogreg.study.yaml_text import write_yaml
 from jaxlogreg.training import grids
 from jaxlogreg.training.settings import ModelSettings, Settings, TrainSettings, resolve
+
+_SECTION_OF_KEY = {
+    **dict.fromkeys(DataSettings.model_fields, "data"),
+    **dict.fromkeys(ModelSettings.model_fields, "model"),
+    **dict.fromkeys(TrainSettings.model_fields, "train"),
+}
 
 
 class _Sections(Schema):
@@ -37,23 +44,25 @@ class Config:
     points: list[Point]
     plugins: PluginCode
     tree: dict[str, Any]  # after the overrides, with absolute paths
+    source: ConfigSource
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Give its file and line to a setting that turns out not to suit the data."""
+        try:
+            yield
+        except SettingError as error:
+            raise self.source.located(error) from None
 
     def text(self) -> str:
         """The config as YAML that gives the same runs from any folder, defaults written out."""
         tree = self.tree | {"optimizer": self.tree.get("optimizer") or "auto"}
-        described = [p.settings.describe() for p in self.points]
-        for section, schema, values in [
-            ("data", DataSettings, [p.data.model_dump(mode="json") for p in self.points]),
-            ("model", ModelSettings, described),
-            ("train", TrainSettings, described),
-        ]:
-            written = tree.get(section) or {}
-            if not grids.is_grid(written):
-                tree[section] = written | {
-                    key: values[0][key]
-                    for key in schema.model_fields
-                    if key not in written and all(v[key] == values[0][key] for v in values)
-                }
+        runs = [p.settings.describe() | p.data.model_dump(mode="json") for p in self.points]
+        for key, section in _SECTION_OF_KEY.items():
+            written: Any = tree.get(section) or {}
+            unwritten = key not in written and not grids.is_grid(written)
+            if unwritten and all(run[key] == runs[0][key] for run in runs):
+                tree[section] = written | {key: runs[0][key]}
         return write_yaml(by_name(tree))
 
 
@@ -70,10 +79,12 @@ def read_config(
         _Sections.parse(tree)
         expanded = grids.expand(tree)
     except SettingError as error:
-        raise source.located(error) from None
+        raise source.located(_with_right_section(error)) from None
     points = [_checked(point, tree, source, plugins) for point in expanded]
-    grids.refuse_too_many(sum(point.settings.folds or 1 for point in points))
-    return Config(source.file.stem if source.file else "config", points, plugins, tree)
+    checked = Config(source.file.stem if source.file else "config", points, plugins, tree, source)
+    with checked.locating():
+        grids.refuse_too_many(sum(point.settings.folds or 1 for point in points))
+    return checked
 
 
 def read_single(
@@ -106,13 +117,9 @@ def _section(name: str, schema: type[Schema], values: Mapping[str, Any]) -> Any:
 
 def _with_right_section(error: SettingError) -> SettingError:
     """For a real key in the wrong section, say where it belongs."""
-    for name, schema in [
-        ("data", DataSettings),
-        ("model", ModelSettings),
-        ("train", TrainSettings),
-    ]:
-        if error.problem.startswith("unknown key") and error.path[0] in schema.model_fields:
-            return SettingError(error.path, f"unknown key here; it belongs under {name!r}")
+    sections = _SECTION_OF_KEY | {"learning_rate": "optimizer"}
+    if error.problem.startswith("unknown key") and (section := sections.get(str(error.path[0]))):
+        return SettingError(error.path, f"unknown key here; it belongs under {section!r}")
     return error
 
 
@@ -123,10 +130,8 @@ def _settings(values: Mapping[str, Any], plugins: PluginCode) -> Settings:
     try:
         return resolve({**dict(model), **dict(train), "optimizer": optimizer}, plugins.functions)
     except SettingError as error:
-        key = error.path[0] if error.path else "optimizer"
-        if key == "optimizer":
-            raise
-        raise error.under("model" if key in ModelSettings.model_fields else "train") from None
+        section = _SECTION_OF_KEY.get(str(error.path[0]))
+        raise error.under(section) if section else error from None
 
 
 def _as_written(path: KeyPath, tree: Any, values: Any) -> KeyPath:

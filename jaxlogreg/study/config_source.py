@@ -3,8 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+
+import numpy as np
 
 from jaxlogreg.schema import KeyPath, SettingError, plain, unknown
 from jaxlogreg.study.overrides import Override, parse_override
@@ -91,9 +93,9 @@ def _copied(node: Any, depth: int = 0) -> Any:
     """A mapping from Python, in the types that YAML would give. Functions stay as they are."""
     if depth > MAX_DEPTH:
         raise ValueError(f"the config is nested more than {MAX_DEPTH} deep, or contains itself")
-    node = plain(node)
+    node = node if isinstance(node, type) else plain(node)
     if isinstance(node, Mapping):
         return {plain(key): _copied(value, depth + 1) for key, value in node.items()}
     if type(node) in (list, tuple, range):  # An optax transformation is a named tuple.
         return [_copied(item, depth + 1) for item in node]
-    return os.fspath(node) if isinstance(node, os.PathLike) else node
+    return str(node) if isinstance(node, PurePath | np.dtype) else node

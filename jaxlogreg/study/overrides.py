@@ -34,6 +34,8 @@ def parse_override(text: str) -> Override:
     path = tuple(key.strip().split("."))
     if not equals or not all(path) or len(path) > MAX_DEPTH:
         raise ValueError(f"{_quoted(text)}: write KEY=VALUE, such as model.l2=1e-3")
+    if len(value) == 1 and not value.isdigit() and value != "~":  # A separator such as , or |.
+        return Override(text, path, value)
     try:
         return Override(text, path, parse_yaml(value))
     except BadYaml as error:

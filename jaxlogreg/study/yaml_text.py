@@ -1,13 +1,15 @@
 """YAML 1.2 as plain data, within limits that keep any text quick to read."""
 
 import io
-from collections.abc import Iterable
+import reprlib
+from collections.abc import Iterator
+from itertools import chain, count
 from typing import Any
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
 from jaxlogreg.schema import KeyPath
@@ -15,7 +17,10 @@ from jaxlogreg.schema import KeyPath
 MAX_DEPTH = 32
 MAX_VALUES = 50_000  # with every alias written out
 MAX_VALUE_LENGTH = 2_000
-LINE_WIDTH = 100
+
+_TOO_DEEP = f"nested more than {MAX_DEPTH} deep, or an alias contains itself"
+_CORE = "tag:yaml.org,2002:"
+_PLAIN_KINDS = {"map", "seq", "str", "int", "float", "bool", "null", "merge", "timestamp", "value"}
 
 
 class BadYaml(ValueError):
@@ -27,10 +32,12 @@ class BadYaml(ValueError):
 def parse_yaml(text: str) -> Any:
     """Mappings, lists, text, numbers, booleans and None; anything else raises `BadYaml`."""
     try:
-        _hold_to_limits(_yaml().parse(text))
-        return _yaml().load(text)
-    except DuplicateKeyError as error:
-        raise BadYaml("this key is given twice; keep one", error.problem_mark) from None
+        if (document := _yaml().compose(text)) is None:
+            return None
+        _inspect(document, 0, count(1))
+        return _yaml().constructor.construct_document(document)
+    except RecursionError:
+        raise BadYaml(_TOO_DEEP) from None
     except MarkedYAMLError as error:
         begun = error.context_mark
         context = f" ({error.context} from line {begun.line + 1})" if begun else ""
@@ -38,7 +45,7 @@ def parse_yaml(text: str) -> Any:
     except BadYaml:
         raise
     except (YAMLError, ValueError, TypeError, LookupError, AssertionError, OverflowError) as error:
-        # ruamel lets Python's own errors through, for `0x_`, a list as a key or `%YAML 1.9`.
+        # ruamel lets Python's own errors through, for `0x_`, `!!bool x` or `%YAML 1.9`.
         raise BadYaml(f"not valid YAML: {str(error).splitlines()[0]}") from None
 
 
@@ -67,46 +74,33 @@ def _places(node: Node) -> dict[str, tuple[int, Node]]:
     return {}
 
 
-def _hold_to_limits(stream: Iterable[Any]) -> None:
-    """Measure the document as if its aliases were written out, without building it."""
-    anchors: dict[str | None, tuple[int, int]] = {}  # the values and the depth under each
-    unclosed: list[tuple[str | None, int, int]] = []  # anchor, and `values` and `deepest` before
-    values = deepest = 0
-    names: set[str] = set()
-    for event in stream:
-        size = depth = 0
-        if isinstance(event, events.AliasEvent):
-            if event.anchor not in anchors:
-                problem = f"*{event.anchor} names no anchor that has ended above it"
-                raise BadYaml(problem, event.start_mark)
-            size, depth = anchors[event.anchor]
-        elif isinstance(event, events.NodeEvent):
-            _refuse_odd_node(event, names)
-            names.add(event.anchor)
-            size = 1
-            if isinstance(event, events.CollectionStartEvent):
-                unclosed.append((event.anchor, values, deepest))
-                deepest = 0
-            else:
-                anchors[event.anchor] = 1, 0
-        elif isinstance(event, events.CollectionEndEvent):
-            anchor, values_before, deepest_before = unclosed.pop()
-            anchors[anchor] = values - values_before, deepest - len(unclosed)
-            deepest = max(deepest, deepest_before)
-        values, deepest = values + size, max(deepest, len(unclosed) + depth)
-        if deepest > MAX_DEPTH:
-            raise BadYaml(f"nested more than {MAX_DEPTH} deep", event.start_mark)
-        if values > MAX_VALUES:
-            raise BadYaml(f"more than {MAX_VALUES:,} values, counting aliases", event.start_mark)
+def _inspect(node: Node, depth: int, seen: Iterator[int]) -> None:
+    """Walk the document as if its aliases were written out, before anything is built from it."""
+    if depth > MAX_DEPTH:
+        raise BadYaml(_TOO_DEEP, node.start_mark)
+    if next(seen) > MAX_VALUES:
+        raise BadYaml(f"more than {MAX_VALUES:,} values, with aliases written out", node.start_mark)
+    if str(node.tag).removeprefix(_CORE) not in _PLAIN_KINDS:
+        raise BadYaml("a config is data only, and takes no such !tag", node.start_mark)
+    if isinstance(node, ScalarNode):
+        if len(node.value) > MAX_VALUE_LENGTH:
+            raise BadYaml(f"a value is over {MAX_VALUE_LENGTH:,} characters long", node.start_mark)
+        return
+    if isinstance(node, MappingNode):
+        _check_keys([key for key, _ in node.value])
+    for child in chain(*node.value) if isinstance(node, MappingNode) else node.value:
+        _inspect(child, depth + 1, seen)
 
 
-def _refuse_odd_node(event: Any, taken: set[str]) -> None:
-    if event.tag is not None:
-        raise BadYaml("a config is data only, and takes no !tags", event.start_mark)
-    if event.anchor is not None and event.anchor in taken:
-        raise BadYaml(f"the anchor &{event.anchor} is set twice", event.start_mark)
-    if len(getattr(event, "value", "")) > MAX_VALUE_LENGTH:
-        raise BadYaml(f"a value is over {MAX_VALUE_LENGTH:,} characters long", event.start_mark)
+def _check_keys(keys: list[Node]) -> None:
+    """ruamel would let a repeated key through beside a `<<`."""
+    names = set()
+    for key in keys:
+        if not isinstance(key, ScalarNode):
+            raise BadYaml("a key should be a word, not a list or a mapping", key.start_mark)
+        if key.value in names:
+            raise BadYaml(f"the key {reprlib.repr(key.value)} is given twice", key.start_mark)
+        names.add(key.value)
 
 
 class _Reader(SafeConstructor):
@@ -114,7 +108,7 @@ class _Reader(SafeConstructor):
 
 
 for _kind in ("timestamp", "value"):
-    _Reader.add_constructor(f"tag:yaml.org,2002:{_kind}", SafeConstructor.construct_yaml_str)
+    _Reader.add_constructor(_CORE + _kind, SafeConstructor.construct_yaml_str)
 
 
 class _Writer(SafeRepresenter):
@@ -126,5 +120,6 @@ def _yaml() -> YAML:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor, yaml.Representer = _Reader, _Writer
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = LINE_WIDTH
+    yaml.composer.warn_double_anchors = False
+    yaml.default_flow_style, yaml.width = False, 100
     return yaml

@@ -1,0 +1,3 @@
+from jaxlogreg.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,108 @@
+"""The commands `gradcheck` and `optimizers`, which train nothing."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jaxlogreg.cli.common import (
+    FAILED,
+    AsJson,
+    Overrides,
+    PluginFiles,
+    chatter_to_stderr,
+    print_json,
+)
+
+if TYPE_CHECKING:
+    from jaxlogreg.solvers.catalogue import Entry
+
+# Few columns, so that the table is short, and a penalty, so that its derivative is checked too.
+_DEFAULT_CONFIG = {
+    "data": {"source": {"synthetic": {"rows": 200, "features": 4}}},
+    "model": {"l2": 0.1},
+}
+
+
+def gradcheck(
+    config: Annotated[
+        str | None,
+        typer.Argument(help="Whose data and loss to use. Default: a small synthetic set."),
+    ] = None,
+    overrides: Overrides = None,
+    gradient: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A plugin's gradient(theta, X, y, *, l2) to check."),
+    ] = None,
+    plugin: PluginFiles = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check autodiff against the formula, or your own."""
+    from pathlib import Path
+
+    from jaxlogreg.report.text import printable
+    from jaxlogreg.schema import unknown
+    from jaxlogreg.study.checking import check_gradients
+    from jaxlogreg.study.config import read_config
+    from jaxlogreg.study.plugins import load_plugins
+    from jaxlogreg.study.tasks import Designs, tasks_of
+    from jaxlogreg.training.devices import use_compilation_cache
+
+    if config and "=" in config and not Path(config).is_file():  # There are only overrides.
+        overrides = [config, *(overrides or ())]
+        config = None
+    with chatter_to_stderr():
+        use_compilation_cache()
+        plugins = load_plugins(plugin)
+        if gradient is not None and gradient not in plugins.functions:
+            named = unknown("gradient", gradient, plugins.functions)
+            raise ValueError(named if plugin else "--gradient needs its file: add --plugin FILE.py")
+        checked = read_config(config or _DEFAULT_CONFIG, overrides or (), plugins)
+        tasks = [task for point in checked.points for task in tasks_of(point)]
+        with checked.locating():
+            checks = check_gradients(tasks, Designs(), plugins.functions.get(gradient or ""))
+    worst = max(checks, key=lambda check: (not check.passed, check.max_error))
+    if as_json:
+        print_json(worst.to_dict() | {"checks": [check.to_dict() for check in checks]})
+    else:
+        print("\n".join(map(printable, "\n\n".join(map(str, checks)).split("\n"))))
+    if not worst.passed:
+        raise typer.Exit(FAILED)
+
+
+def optimizers(
+    name: Annotated[str | None, typer.Argument(help="Show only this one, in full.")] = None,
+    plugin: PluginFiles = None,
+    as_json: AsJson = False,
+) -> None:
+    """List what a config can name, with arguments and defaults."""
+    from jaxlogreg.schema import unknown
+    from jaxlogreg.solvers.catalogue import catalogue
+    from jaxlogreg.study.plugins import load_plugins
+
+    with chatter_to_stderr():
+        entries = catalogue(load_plugins(plugin).functions)
+    if name is not None:
+        if name not in entries:
+            raise ValueError(unknown("optimizer", name, entries))
+        entries = {name: entries[name]}
+    if as_json:
+        fields = ("kind", "signature", "summary", "refusal")
+        print_json({key: {f: getattr(e, f) for f in fields} for key, e in entries.items()})
+    else:
+        _print_entries(entries)
+
+
+def _print_entries(entries: "dict[str, Entry]") -> None:
+    from jaxlogreg.report.text import plain_console, print_line
+
+    console = plain_console()
+    for position, kind in enumerate(dict.fromkeys(entry.kind for entry in entries.values())):
+        if len(entries) > 1:
+            console.line(bool(position))
+            print_line(console, f"{kind.capitalize()}s", "bold underline")
+        for name, entry in entries.items():
+            if entry.kind == kind:
+                print_line(console, f"{name}({entry.signature})", "bold")
+                print_line(console, f"    {entry.summary}")
+                if entry.refusal:
+                    print_line(console, f"    Refused: {entry.refusal}", "yellow")

@@ -1,0 +1,144 @@
+"""The commands `run` and `report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jaxlogreg.cli.common import (
+    FAILED,
+    INTERRUPTED,
+    AsJson,
+    Overrides,
+    PluginFiles,
+    chatter_to_stderr,
+    complain,
+    print_json,
+)
+
+if TYPE_CHECKING:
+    from jaxlogreg.study.results import Results, RunRecord
+    from jaxlogreg.study.runner import Study
+    from jaxlogreg.training.result import Fit
+
+MOST_COEFFICIENTS_SHOWN = 16
+
+
+def run(
+    config: Annotated[
+        str, typer.Argument(help="A YAML file, or a shipped config such as quickstart.")
+    ],
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: runs/<config's stem>.")
+    ] = None,
+    plugin: PluginFiles = None,
+    as_json: AsJson = False,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="In a cluster: process 0's address.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(help="In a cluster: how many there are.")] = None,
+    process_id: Annotated[
+        int | None, typer.Option(help="In a cluster: which this is, from 0.")
+    ] = None,
+) -> None:
+    """Train every run of a config, and write a report.
+
+    The gradient is checked first. Running the same command again resumes.
+    """
+    from jaxlogreg.running import run_study
+    from jaxlogreg.study.checking import WrongGradient
+    from jaxlogreg.training.cluster import current_peers, join_cluster
+    from jaxlogreg.training.devices import use_compilation_cache
+
+    with chatter_to_stderr():
+        use_compilation_cache()
+        join_cluster(coordinator, processes, process_id)
+        try:
+            study = run_study(config, overrides or (), out, plugin or ())
+        except WrongGradient as error:
+            complain(str(error))
+            raise typer.Exit(FAILED) from None
+    if current_peers().index == 0:
+        if as_json:
+            _print_as_json(study.results, study.out)
+        else:
+            _print_for_people(study)
+    if study.interrupted:
+        raise typer.Exit(INTERRUPTED)
+
+
+def report(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A directory that `run` wrote.")],
+    as_json: AsJson = False,
+) -> None:
+    """Rebuild a run directory's report from what is stored."""
+    from jaxlogreg.report.page import write_report
+    from jaxlogreg.report.terminal import print_results
+    from jaxlogreg.report.text import plain_console, print_line
+    from jaxlogreg.study.directory import check_format, claimed
+    from jaxlogreg.study.summaries import read_results
+
+    check_format(directory)
+    with claimed(directory):
+        results = read_results(directory)
+        write_report(results, directory)
+    if as_json:
+        _print_as_json(results, directory)
+    else:
+        console = plain_console()
+        print_results(results, console)
+        print_line(console, f"Report: {directory / 'report.html'}")
+
+
+def _print_as_json(results: "Results", out: Path) -> None:
+    print_json({"out": str(out), "best": results.best, "runs": [*map(_run_as_json, results.runs)]})
+
+
+def _run_as_json(record: "RunRecord") -> dict[str, Any]:
+    fit = record.fit
+    return {
+        "settings": fit.settings,
+        "fold": fit.fold,
+        "status": fit.status,
+        "message": fit.message,
+        "steps": fit.steps,
+        "cost": fit.cost,
+        "gap": record.gap,
+        "accuracy": record.accuracy,
+        "validation_cost": fit.validation_cost,
+        "validation": record.validation,
+        "theta": fit.theta,
+        "coefficients": _coefficients(fit),
+    }
+
+
+def _coefficients(fit: "Fit") -> dict[str, Any]:
+    names = ["intercept"] * fit.settings["intercept"] + list(fit.columns or ())
+    return dict(zip(names, fit.theta, strict=True))
+
+
+def _print_for_people(study: "Study") -> None:
+    import numpy as np
+
+    from jaxlogreg.report.terminal import print_results
+    from jaxlogreg.report.text import plain_console, plain_table, print_line
+
+    console = plain_console()
+    for line in study.results.data_summary:
+        print_line(console, line)
+    error = max(check["max_error"] for check in study.results.gradient_checks)
+    print_line(console, f"Gradient check: passed, largest error {error:.1e}")
+    print_results(study.results, console)
+    if (fit := study.model) and fit.theta.size <= MOST_COEFFICIENTS_SHOWN:
+        headers = ["Best model", *(["coefficient"] if fit.theta.ndim == 1 else fit.classes)]
+        rows = [[k, *(f"{x:.6g}" for x in np.atleast_1d(v))] for k, v in _coefficients(fit).items()]
+        console.line()
+        console.print(plain_table(headers, rows))
+    console.line()
+    if study.model:
+        print_line(console, f"Model:  {study.out / 'model.json'}")
+    if study.interrupted:
+        print_line(console, f"Interrupted. Run the same command again to resume in {study.out}.")
+    else:
+        print_line(console, f"Report: {study.out / 'report.html'}")

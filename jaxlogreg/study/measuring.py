@@ -1,0 +1,88 @@
+"""From a fit in training units to what is reported of it."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogreg.data.encoding import Encoder
+from jaxlogreg.model.objective import Objective
+from jaxlogreg.peers import Peers
+from jaxlogreg.study.metrics import metrics
+from jaxlogreg.study.outcomes import Outcome
+from jaxlogreg.study.tasks import Design, Task
+from jaxlogreg.training.examples import Examples
+from jaxlogreg.training.result import Fit, History, Status, likeliest, logits
+
+
+def measure(fit: Fit, task: Task, encoder: Encoder, examples: Examples) -> Outcome:
+    peers, y = examples.peers, examples.targets
+    weights = np.ones(len(y)) if examples.weights is None else examples.weights
+    held_out = np.zeros(len(y), bool) if task.fold is None else examples.folds == task.fold
+    training = np.where(held_out, 0.0, weights)
+    total = peers.sum(float(training.sum()))
+    with np.errstate(all="ignore"):  # A run that diverged has logits to match.
+        z = logits(fit.theta.astype(float), examples.X, intercept=task.settings.intercept)
+        hits = likeliest(z) == y if z.ndim == 2 else np.where(likeliest(z), y, 1 - y)
+        validation = None
+        if task.fold is not None:
+            shares = peers.gather((z[held_out], y[held_out], weights[held_out]))
+            validation = metrics(*map(np.concatenate, zip(*shares, strict=True)))
+        return Outcome(
+            _in_file_units(fit, task, encoder),
+            exact_cost=_exact_cost(fit, task, z, y, training / total, peers),
+            accuracy=peers.sum(float(np.sum(training * hits))) / total,
+            validation=validation,
+        )
+
+
+def never_started(task: Task, design: Design) -> Outcome:
+    """The outcome of a task whose turn had not come when Ctrl-C was pressed."""
+    settings, nothing = task.settings, np.array([np.nan])
+    zeros = np.zeros(design.theta_shape(settings.intercept))
+    fit = Fit(
+        theta=zeros if settings.init is None else np.array(settings.init),
+        cost=np.nan,
+        steps=0,
+        status=Status.INTERRUPTED,
+        message="Interrupted before its first step.",
+        classes=design.dataset.classes,
+        settings=settings.describe(),
+        history=History(np.array([0]), nothing, nothing, np.array([0.0]), nothing),
+        compile_seconds=np.nan,
+        run_seconds=np.nan,
+        device="",
+        columns=design.encoder.terms,
+        fold=task.fold if settings.folds else None,
+    )
+    return Outcome(fit, exact_cost=np.nan, accuracy=np.nan, validation=None)
+
+
+def _in_file_units(fit: Fit, task: Task, encoder: Encoder) -> Fit:
+    history = fit.history
+    if history.theta is not None:
+        history = replace(history, theta=np.array([*map(encoder.to_file_units, history.theta)]))
+    theta, settings = encoder.to_file_units(fit.theta), task.settings.describe()
+    return replace(fit, theta=theta, history=history, settings=settings)
+
+
+def _exact_cost(
+    fit: Fit, task: Task, z: np.ndarray, y: np.ndarray, weights: np.ndarray, peers: Peers
+) -> float:
+    """J in float64. float32 rounds J by more than the gaps that it is used to measure."""
+    settings = task.settings
+    if settings.dtype == "float64" or not np.isfinite(fit.cost):
+        return fit.cost
+    with jax.enable_x64(True):
+        objective = Objective(
+            X=None,  # type: ignore[arg-type]  # The logits are known.
+            y=jnp.asarray(y),
+            weights=jnp.asarray(weights),
+            l2=jnp.asarray(settings.l2),
+            l1=jnp.asarray(settings.l1),
+            loss=settings.loss,
+            intercept=settings.intercept,
+        )
+        share = float(objective.mean_loss(jnp.asarray(z)))
+        return peers.sum(share) + float(objective.penalty(jnp.asarray(fit.theta, float)))

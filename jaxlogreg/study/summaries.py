@@ -1,0 +1,98 @@
+"""The files that sum up a study. Each is made again from the stored runs by every `run`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from jaxlogreg.study.directory import check_format, history_file
+from jaxlogreg.study.files import read_json, spreadsheet_safe, to_json, write_atomically, write_json
+from jaxlogreg.study.outcomes import read_arrays, read_outcome, write_arrays
+from jaxlogreg.study.results import Picture, Results, RunRecord
+from jaxlogreg.study.saved_model import SavedModel
+from jaxlogreg.training.result import Sweep
+
+_ABOUT_THE_STUDY = ("name", "config_text", "provenance", "gradient_checks", "data_summary", "best")
+_ABOUT_A_RUN = ("choices", "objective", "optimum", "gap")
+
+
+def write_summaries(
+    out: Path, results: Results, identities: Sequence[str], model: SavedModel | None
+) -> None:
+    _remove_report(out)
+    if model:
+        model.save(out / "model.json")
+    else:
+        (out / "model.json").unlink(missing_ok=True)
+    if results.picture:
+        write_arrays(out / "picture.npz", asdict(results.picture))
+    else:
+        (out / "picture.npz").unlink(missing_ok=True)
+    write_atomically(out / "config.yaml", results.config_text.encode())
+    write_json(out / "provenance.json", results.provenance)
+    write_atomically(out / "results.csv", _csv(results.runs, identities).encode())
+    runs = [
+        {"id": identity, "settings": run.fit.settings} | {k: getattr(run, k) for k in _ABOUT_A_RUN}
+        for identity, run in zip(identities, results.runs, strict=True)
+    ]
+    study = {key: getattr(results, key) for key in _ABOUT_THE_STUDY}
+    write_json(out / "results.json", study | {"runs": runs})
+
+
+def _remove_report(out: Path) -> None:
+    for pattern in ("report.html", "figures/*.png", "figures/*.svg"):
+        for path in out.glob(pattern):
+            path.unlink()
+
+
+def _csv(runs: Sequence[RunRecord], identities: Sequence[str]) -> str:
+    table = Sweep([run.fit for run in runs]).table()
+    table["gap"] = [run.gap for run in runs]
+    table["passes"] = [run.fit.history.passes[-1] for run in runs]
+    table["seconds"] = [run.fit.run_seconds for run in runs]
+    table["accuracy"] = [run.accuracy for run in runs]
+    for metric in next((run.validation for run in runs if run.validation), ()):
+        table[f"validation_{metric}"] = [run.validation and run.validation[metric] for run in runs]
+    table["history"] = [history_file(identity) for identity in identities]
+    table["message"] = [run.fit.message for run in runs]
+    return table.map(_cell).rename(columns=_cell).to_csv(index=False, lineterminator="\n")
+
+
+def _cell(value: Any) -> Any:
+    text = to_json(value, indent=None) if isinstance(value, list | dict) else value
+    return spreadsheet_safe(text) if isinstance(text, str) else text
+
+
+def read_results(directory: Path) -> Results:
+    """A study as `write_summaries` left it, from what is stored alone."""
+    check_format(directory)
+    index = directory / "results.json"
+    if not index.exists():
+        raise ValueError(f"{directory} has no results yet; run its config again to finish it")
+    stored = read_json(index)
+    try:
+        return Results(
+            runs=[_read_run(directory, run) for run in stored["runs"]],
+            picture=_read_picture(directory / "picture.npz"),
+            **{key: stored[key] for key in _ABOUT_THE_STUDY},
+        )
+    except (KeyError, TypeError):
+        raise ValueError(f"{index} is damaged; run its config again to mend it") from None
+
+
+def _read_run(directory: Path, stored: dict[str, Any]) -> RunRecord:
+    outcome = read_outcome(directory / history_file(stored["id"]))
+    return RunRecord(
+        fit=replace(outcome.fit, settings=stored["settings"]),
+        validation=outcome.validation,
+        accuracy=outcome.accuracy,
+        **{key: stored[key] for key in _ABOUT_A_RUN},
+    )
+
+
+def _read_picture(path: Path) -> Picture | None:
+    if not path.exists():
+        return None
+    arrays: dict[str, Any] = read_arrays(path)
+    arrays |= {key: tuple(arrays[key].tolist()) for key in ("names", "classes")}
+    return Picture(**arrays)

@@ -1,0 +1,127 @@
+"""What there is to train, and the rows and columns that each run sees."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlogreg.data.dataset import Dataset, load_dataset
+from jaxlogreg.data.encoding import Encoder
+from jaxlogreg.data.settings import DataSettings
+from jaxlogreg.peers import ALONE, Peers
+from jaxlogreg.schema import SettingError
+from jaxlogreg.study.config import Point
+from jaxlogreg.training.engine import Job
+from jaxlogreg.training.examples import Examples
+from jaxlogreg.training.settings import Settings
+from jaxlogreg.training.splits import assign_folds
+
+
+class Split(NamedTuple):
+    folds: int | None
+    share: float
+    seed: int
+
+
+class Task(NamedTuple):
+    data: DataSettings
+    settings: Settings
+    fold: int | None = None  # which fold is held out; a validation share is fold 0
+    alone: bool = False  # trained apart from all others, to be timed
+
+    @property
+    def split(self) -> Split | None:
+        if self.fold is None:
+            return None
+        return Split(self.settings.folds, self.data.validation, self.settings.seed)
+
+
+def tasks_of(point: Point) -> list[Task]:
+    held_out = point.settings.folds or (1 if point.data.validation else 0)
+    return [Task(point.data, point.settings, fold) for fold in range(held_out) or [None]]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A data set, split and encoded. Tasks that share one can be trained together."""
+
+    dataset: Dataset
+    encoder: Encoder
+    folds: np.ndarray | None
+    peers: Peers
+
+    def examples(self) -> Examples:
+        """All rows, in training units. Held-out rows may have levels that training never saw."""
+        return Examples(
+            X=self.encoder.standardized(self.encoder.transform(self.dataset.rows, strict=False)),
+            targets=self.dataset.targets,
+            classes=self.dataset.classes,
+            weights=self.dataset.weights,
+            columns=self.encoder.terms,
+            folds=self.folds,
+            peers=self.peers,
+        )
+
+    def theta_shape(self, intercept: bool) -> tuple[int, ...]:
+        terms, classes = len(self.encoder.terms) + intercept, len(self.dataset.classes)
+        return (terms,) if classes == 2 else (terms, classes)
+
+
+@dataclass
+class Designs:
+    """Loads each data set, draws each split and learns each encoder once."""
+
+    peers: Peers = ALONE
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    _splits: dict[tuple, np.ndarray] = field(default_factory=dict)
+    _by_fold: dict[tuple, dict[int | None, Design]] = field(default_factory=dict)
+
+    def dataset(self, data: DataSettings) -> Dataset:
+        if repr(data) not in self.datasets:
+            self.datasets[repr(data)] = load_dataset(data, self.peers)
+        return self.datasets[repr(data)]
+
+    def of(self, task: Task) -> Design:
+        intercept = task.settings.intercept
+        siblings = self._by_fold.setdefault((repr(task.data), task.split, intercept), {})
+        if task.fold not in siblings:
+            design = self._learn(task)
+            alike = (other for other in siblings.values() if other.encoder == design.encoder)
+            siblings[task.fold] = next(alike, design)
+        _check_start(task.settings, siblings[task.fold])
+        return siblings[task.fold]
+
+    def _learn(self, task: Task) -> Design:
+        dataset, folds = self.dataset(task.data), self._folds(task)
+        training = None if folds is None else folds != task.fold
+        encoder = Encoder.learn(
+            dataset, task.data, training, intercept=task.settings.intercept, peers=self.peers
+        )
+        return Design(dataset, encoder, folds, self.peers)
+
+    def _folds(self, task: Task) -> np.ndarray | None:
+        if (split := task.split) is None:
+            return None
+        key = repr(task.data), split
+        if key not in self._splits:
+            targets = self.dataset(task.data).targets
+            self._splits[key] = assign_folds(
+                targets, split.seed, folds=split.folds, share=split.share, peers=self.peers
+            )
+        return self._splits[key]
+
+
+def job_of(task: Task, design: Design) -> Job:
+    """The task as training sees it, with its start in training units."""
+    if task.settings.init is None:
+        return Job(task.settings, task.fold)
+    start = design.encoder.to_training_units(np.array(task.settings.init))
+    return Job(task.settings.model_copy(update={"init": start.tolist()}), task.fold)
+
+
+def _check_start(settings: Settings, design: Design) -> None:
+    wanted = design.theta_shape(settings.intercept)
+    if settings.init is not None and np.shape(settings.init) != wanted:
+        order = "the intercept, then each term" if settings.intercept else "each term"
+        problem = f"should have shape {wanted}, for {order}, not {np.shape(settings.init)}"
+        raise SettingError(("train", "init"), problem)

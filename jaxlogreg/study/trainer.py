@@ -1,0 +1,79 @@
+"""The outcome of any task: read back if it is stored, else trained and stored."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from jaxlogreg.study.directory import RunStore, StoredCheckpoints
+from jaxlogreg.study.measuring import measure, never_started
+from jaxlogreg.study.outcomes import Outcome
+from jaxlogreg.study.plugins import PluginCode
+from jaxlogreg.study.tasks import Design, Designs, Task, job_of
+from jaxlogreg.training.engine import train
+from jaxlogreg.training.examples import Examples
+from jaxlogreg.training.result import Status
+
+# Another release may take other steps, so its runs are other runs.
+_RELEASES = [version(package) for package in ("jaxlogreg", "jax", "optax")]
+
+
+@dataclass
+class Trainer:
+    designs: Designs
+    store: RunStore
+    plugins: PluginCode
+    interrupted: bool = False
+    _known: dict[str, Outcome] = field(default_factory=dict)
+
+    def identity(self, task: Task) -> str:
+        """A hash of all that decides the task's outcome."""
+        return self._hash(self.objective(task), dict(task.settings), task.alone, _RELEASES)
+
+    def objective(self, task: Task) -> str:
+        """A hash of all that decides J. The data counts by its content, not by where it lies."""
+        settings, data = task.settings, task.data.model_dump(mode="json", exclude={"source"})
+        rows = self.designs.dataset(task.data).digest, data, task.split, task.fold
+        return self._hash(rows, settings.loss, settings.l2, settings.l1, settings.intercept)
+
+    def outcomes(self, tasks: Sequence[Task]) -> list[Outcome]:
+        identities = [self.identity(task) for task in tasks]
+        self._known |= self.store.finished(set(identities) - set(self._known))
+        groups: dict[Design, dict[str, Task]] = defaultdict(dict)
+        for identity, task in zip(identities, tasks, strict=True):
+            if identity not in self._known:
+                groups[self.designs.of(task)][identity] = task
+        for design, group in groups.items():
+            self._train_group(design, group)
+        return [self._known[identity] for identity in identities]
+
+    def _train_group(self, design: Design, tasks: dict[str, Task]) -> None:
+        together = {identity: task for identity, task in tasks.items() if not task.alone}
+        apart = [{identity: task} for identity, task in tasks.items() if task.alone]
+        examples = None
+        for batch in filter(None, [together, *apart]):
+            if self.interrupted:
+                for identity, task in batch.items():
+                    self._keep(identity, never_started(task, design))
+            else:
+                examples = examples or design.examples()
+                self._train(design, examples, batch)
+
+    def _train(self, design: Design, examples: Examples, batch: dict[str, Task]) -> None:
+        identities, tasks = list(batch), list(batch.values())
+        jobs = [job_of(task, design) for task in tasks]
+        checkpoints = StoredCheckpoints(self.store, identities)
+        for index, fit in train(examples, jobs, checkpoints=checkpoints):
+            self.interrupted |= fit.status == Status.INTERRUPTED
+            self._keep(identities[index], measure(fit, tasks[index], design.encoder, examples))
+
+    def _keep(self, identity: str, outcome: Outcome) -> None:
+        self.store.save(identity, outcome)
+        self._known[identity] = outcome
+
+    def _hash(self, *parts: Any) -> str:
+        text = json.dumps(parts, sort_keys=True, default=self.plugins.fingerprint)
+        return hashlib.sha256(text.encode()).hexdigest()[:20]

@@ -17,6 +17,7 @@ from jaxlogreg.data.names import quoted, tidy
 
 GAPS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?", "."})
 
+_GAP_TEXTS = pa.array(GAPS)
 _NUMERAL = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE)
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
@@ -66,7 +67,7 @@ def parse_numbers(column: pd.Series, decimal: str | None) -> tuple[np.ndarray, n
     if column.dtype == "str" and decimal != ",":
         try:  # Clean text, in one go.
             texts = pa.array(column.array)
-            filled = pc.if_else(pc.is_in(texts, pa.array(GAPS)), None, texts)
+            filled = pc.if_else(pc.is_in(texts, _GAP_TEXTS), None, texts)
             return np.asarray(filled.cast(pa.float64())), no_words
         except pa.ArrowInvalid:
             pass

@@ -197,7 +197,12 @@ def _describe(rows: pd.DataFrame, peers: Peers) -> list[str]:
         else:
             numeric.append(name)
     kinds = {"Numeric": numeric, "Categorical": categorical}
-    return [f"{kind}: {some(names, 12)}" for kind, names in kinds.items() if names]
+    lines = [f"{kind}: {some(names, 12)}" for kind, names in kinds.items() if names]
+    start = rows[numeric[:1]].iloc[:30]
+    offsets = start.to_numpy() - start.index.to_numpy()[:, None]
+    if peers.gather(offsets.size == 30 and np.ptp(offsets) == 0)[0]:
+        lines.append(f"{numeric[0]} seems to number the rows; if it is an id, add it to data.drop")
+    return lines
 
 
 def _from_sparse(table: SparseTable, settings: DataSettings, peers: Peers) -> Dataset:

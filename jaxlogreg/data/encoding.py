@@ -29,7 +29,7 @@ from jaxlogreg.peers import ALONE, Peers
 from jaxlogreg.schema import Count, Schema
 from jaxlogreg.training.examples import as_matrix, refuse_non_finite
 
-_DENSE_INDICATORS = 500  # With more than these, X is sparse.
+_DENSE_INDICATORS = 250  # With more than these, X is sparse.
 
 
 class Indices(Schema):

@@ -25,24 +25,20 @@ class Clues(NamedTuple):
     headerless: bool = False  # unless a row has those names
 
 
-_HIGHEST = 50  # A header is among this many rows.
-
-
 def find_header(rows: list[Row], clues: Clues) -> Row | None:
     """The row with the expected names, else the first full row if it is unlike those below."""
-    wanted = {folded(name) for name in clues.names}
-    naming = [row for row in rows[:_HIGHEST] if _names(row, wanted)]
-    if naming:
-        return max(naming, key=lambda row: sum(map(bool, map(label, row.cells))))
-    if clues.headerless:
-        return None
     usual = Counter(row.width for row in rows[::-1]).most_common(1)[0][0]
-    first = next(
-        index
-        for index, row in enumerate(rows)  # Titles and notes are narrower than the table.
+    full = [  # Titles and notes are narrower than the table.
+        row
+        for index, row in enumerate(rows)
         if row.width >= usual or has_row_names(row, rows[index + 1 :])
-    )
-    return rows[first] if _is_header(rows[first], rows[first + 1 :]) else None
+    ]
+    wanted = {folded(name) for name in clues.names}
+    named = next((row for row in [*full, *rows] if wanted and _names(row, wanted)), None)
+    if named or clues.headerless:
+        return named
+    below = [row for row in rows if row.number > full[0].number]
+    return full[0] if _is_header(full[0], below) else None
 
 
 def has_row_names(header: Row, below: list[Row]) -> bool:

@@ -11,7 +11,7 @@ from jaxlogreg.data.limits import MAX_SPARSE_COLUMNS
 from jaxlogreg.data.names import quoted
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
-_START = re.compile(r"\s*[^\s:;]+\s+(qid:\d+\s+)?\d+:[^\s:,;]+(\s+\d+:|\s*(#|$))")
+_START = re.compile(r"\s*[+-]?[\w.]+(,\d+)*\s+(qid:\d+\s+)?\d+:[^\s:,;]+(\s+\d+:|\s*(#|$))")
 _ENTRY = re.compile(rf"(\d{{1,9}}):{_NUMBER}")
 
 

@@ -16,7 +16,7 @@ def numbered(count: int, first: int = 1) -> list[str]:
 
 def tidy(text: object) -> str:
     """Without padding, and with accents written one way."""
-    return unicodedata.normalize("NFC", str(text)).strip().strip("\0")
+    return unicodedata.normalize("NFC", str(text)).strip().strip("\0\N{BYTE ORDER MARK}")
 
 
 def folded(text: object) -> str:

@@ -130,7 +130,9 @@ def _read_arrays(path: Path, peers: Peers) -> Table:
         else:
             with stored:
                 arrays = dict(stored)
-    except ValueError:
+    except OSError:
+        raise
+    except Exception:  # NumPy lets the errors of Python's parser and of zipfile through.
         raise ValueError("this is no NumPy file, or holds objects, which need pickle") from None
     shapes = {name: np.shape(array) for name, array in arrays.items()}
     ranks = [len(shape) for shape in shapes.values()]

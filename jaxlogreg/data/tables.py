@@ -5,6 +5,7 @@ import itertools
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from jaxlogreg.data.settings import Dialect
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 
 _SAMPLE = 100  # rows that show a table's layout
+_END = "\0\1\2"  # follows the last line, and is swallowed if a quote was left open
 _CHUNK = 500_000  # cells held as Python strings at a time
 
 
@@ -84,16 +86,19 @@ def _sniff(lines: list[str], decimal: str | None) -> str:
 def _split(lines: Iterable[str], separator: str, *, strict: bool = True) -> Iterator[Row]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    start = 1
-    try:
+    reader = csv.reader(itertools.chain(lines, [_END]), delimiter=separator, skipinitialspace=True)
+    end = 0
+    with suppress(csv.Error):  # a cell of over 128 kB
         for cells in reader:
-            if len(cells) > 1 or (cells and cells[0].strip()):
+            start, end = end + 1, reader.line_num
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                end = start - 1
+            elif len(cells) > 1 or (cells and cells[0].strip()):
                 yield Row(start, cells)
-            start = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise ValueError(f"row {start}: {error}; is a quote left open?") from None
+    if strict:
+        raise ValueError(f"row {end + 1}: a quote is left open; close it, or remove it")
 
 
 def _table(
@@ -166,15 +171,13 @@ def _objects(rows: Iterator[Row], width: int) -> pd.DataFrame:
 
 
 def _named(cells: pd.DataFrame, names: Sequence[str], header: Row | None) -> Table:
-    """Name the columns, leaving out margins: empty ones, and unnamed row labels at the left."""
+    """Name the columns, leaving out unnamed margins: empty ones, and row labels at the left."""
+    if not header:
+        return Table(cells.set_axis(numbered(len(names)), axis=1), False, ("no header",))
     kept = [j for j, name in enumerate(names) if name or (cells[j] != "").any()]
-    notes = []
-    if not header or header.number > 1:
-        notes.append(f"names in row {header.number}" if header else "no header")
-    if header and len(kept) > 1 and not names[kept[0]] and cells[kept[0]].is_unique:
+    notes = [f"names in row {header.number}"] * (header.number > 1)
+    if len(kept) > 1 and not names[kept[0]] and cells[kept[0]].is_unique:
         notes.append("its unnamed first column left out")
         del kept[0]
-    if not header and kept:  # Names go by position, so an empty column within the table counts.
-        kept = list(range(len(names)))
     titles = [names[j] or made_up for j, made_up in zip(kept, numbered(len(kept)), strict=True)]
-    return Table(cells[kept].set_axis(titles, axis=1), header is not None, tuple(notes))
+    return Table(cells[kept].set_axis(titles, axis=1), True, tuple(notes))

@@ -1,5 +1,6 @@
 """From the target column to the numbers that a loss takes."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -33,7 +34,9 @@ def encode_target(
         raise ValueError(f"the target {name} has only one class, {some(counts)}; {_ANOTHER}")
     if positive is None:
         _refuse_continuous(name, counts, declared)
-    labels = column.to_numpy(str) if column.dtype == "category" else _whole(column)
+    labels = column.to_numpy(str) if column.dtype == "category" else column.to_numpy()
+    if all(re.fullmatch(r"-?[0-9]{1,16}", each) for each in counts):
+        labels = labels.astype(np.int64)
     if set(counts) == {"False", "True"}:
         labels = labels == "True"
     if positive is None:
@@ -46,10 +49,6 @@ def encode_target(
         return targets, classes, f"Target {name}: {len(classes)} classes, {some(parts)}"
     rest = f"against {classes[0]} ({counts.total() - sizes[1]:,})"
     return targets, classes, f"Target {name}: {classes[1]} is positive ({sizes[1]:,} rows), {rest}"
-
-
-def _whole(column: pd.Series) -> np.ndarray:
-    return column.to_numpy().astype(np.int64)
 
 
 def _holds_fractions(column: pd.Series, peers: Peers) -> bool:

@@ -1,0 +1,101 @@
+"""Several processes, played by threads, must agree with one."""
+
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
+
+from jaxlogreg.data.dataset import load_dataset
+from jaxlogreg.data.encoding import Encoder
+from jaxlogreg.data.settings import DataSettings
+from jaxlogreg.data.synthetic import correlated
+from jaxlogreg.peers import ALONE, Peers
+
+
+def among(count, work):
+    """The futures of `work(peers)` for each of `count` peers."""
+    barrier, posted = threading.Barrier(count, timeout=20), [None] * count
+
+    def peers(index):
+        def gather(value):
+            posted[index] = pickle.dumps(value)
+            barrier.wait()
+            values = [pickle.loads(each) for each in posted]
+            barrier.wait()
+            return values
+
+        return Peers(index, count, gather)
+
+    with ThreadPoolExecutor(count) as pool:
+        return [pool.submit(work, peers(index)) for index in range(count)]
+
+
+def prepare(settings, peers):
+    dataset = load_dataset(settings, peers)
+    encoder = Encoder.learn(dataset, settings, peers=peers)
+    return dataset, encoder, sparse.csr_array(encoder.standardized(encoder.transform(dataset.rows)))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.npy", "a.svm"])
+def test_shares_add_up_to_the_whole(tmp_path, shop, name):
+    # Sorted, so that some shares lack a class or a level; and one has no incomes, nor any town.
+    table = shop.sort_values(["bought", "town"], ignore_index=True)
+    table.loc[:13, ["income", "town"]] = None
+    X, y = correlated(40, 3, 0.5)
+    path = tmp_path / name
+    {
+        ".csv": lambda: table.to_csv(path, index=False),
+        ".parquet": lambda: table.to_parquet(path, row_group_size=7),
+        ".npy": lambda: np.save(path, np.c_[X, np.sort(y)]),
+        ".svm": lambda: dump_svmlight_file(X * (X > 0), np.sort(y), str(path)),
+    }[path.suffix]()
+    settings = DataSettings(source=path, standardize=True, missing="impute")
+    whole, encoder, matrix = prepare(settings, ALONE)
+    futures = among(3, lambda peers: prepare(settings, peers))
+    shares, encoders, matrices = zip(*(future.result() for future in futures), strict=True)
+    assert [len(share.targets) for share in shares] == [13, 13, 14]
+    assert all(s.digest == whole.digest and s.summary == whole.summary for s in shares)
+    assert all(e == encoders[0] and e.terms == encoder.terms for e in encoders)
+    np.testing.assert_array_equal(np.concatenate([s.targets for s in shares]), whole.targets)
+    np.testing.assert_allclose(sparse.vstack(matrices).toarray(), matrix.toarray(), atol=1e-12)
+
+
+def test_only_a_share_of_a_parquet_file_is_read(tmp_path, shop, monkeypatch):
+    shop.to_parquet(tmp_path / "a.parquet", row_group_size=10)
+    groups, original, local = {0: [], 1: []}, pq.ParquetFile.iter_batches, threading.local()
+
+    def spy(file, row_groups):
+        groups[local.index] += row_groups
+        return original(file, row_groups=row_groups)
+
+    def work(peers):
+        local.index = peers.index
+        return load_dataset(DataSettings(source=tmp_path / "a.parquet"), peers)
+
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", spy)
+    assert all(future.result() for future in among(2, work))
+    assert groups == {0: [0, 1], 1: [2, 3]}
+
+
+def test_more_processes_than_rows(tmp_path):
+    pd.DataFrame({"x": [1.5, 2.5], "y": ["a", "b"]}).to_parquet(tmp_path / "a.parquet")
+    settings = DataSettings(source=tmp_path / "a.parquet", standardize=True)
+    matrices = [future.result()[2] for future in among(3, lambda peers: prepare(settings, peers))]
+    assert sparse.vstack(matrices).toarray().tolist() == [[-1], [1]]
+
+
+@pytest.mark.parametrize("cell", ["oops", "", "inf"])
+def test_a_fault_in_one_share_stops_all(tmp_path, shop, cell):
+    table = shop.astype(object)
+    table.loc[38, "age"] = cell
+    table.to_csv(tmp_path / "a.csv", index=False)
+    settings = DataSettings(source=tmp_path / "a.csv")
+    for future in among(3, lambda peers: load_dataset(settings, peers)):
+        with pytest.raises(ValueError, match="row 40, column 'age'"):
+            future.result()

@@ -1,0 +1,88 @@
+"""The Hessian of J in z-scored coordinates, from the loss's second derivative by autodiff."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlogreg.model.objective import Objective
+
+BLOCK_ENTRIES = 500_000  # Rows are gathered in blocks of about this size, which stay in cache.
+
+
+def row_curvatures(objective: Objective, z: Array) -> Array:
+    """weight * d^2 loss / dz^2 for each row: `(m, k, k)`, with k = 1 for two classes."""
+    k = z[0].size
+    gradient = jax.grad(lambda z: (objective.losses(z) * objective.weights).sum())
+
+    def column(unit: Array) -> Array:
+        # Rows do not interact, so moving one logit of every row at once gives all their columns.
+        return jax.jvp(gradient, (z,), (jnp.zeros_like(z) + unit,))[1].reshape(-1, k)
+
+    return jax.vmap(column, out_axes=2)(jnp.eye(k, dtype=z.dtype))
+
+
+def hessian(objective: Objective, theta: Array, z: Array, sample: Array | None = None) -> Array:
+    """The Hessian at `theta`, whose logits are `z`: `(theta.size, theta.size)`.
+
+    With `sample`, it is an unbiased estimate from about that many rows.
+    """
+    m, k = len(z), z[0].size
+    block = min(m, max(256, BLOCK_ENTRIES // (len(theta) * k * k)))
+    if sample is None:
+        weights, chosen = objective.weights, None
+    else:
+        weights = _sampled_weights(objective, z, sample)
+        chosen = jnp.cumsum(weights > 0, dtype=jnp.int32)
+    count = m if chosen is None else chosen[-1]
+
+    def add_block(index: Array, total: Array) -> Array:
+        places = index * block + jnp.arange(block, dtype=jnp.int32)
+        rows = jnp.minimum(places if chosen is None else chosen.searchsorted(places + 1), m - 1)
+        share = jnp.where(places < count, weights[rows], 0)
+        curvatures = row_curvatures(replace(objective, y=objective.y[rows], weights=share), z[rows])
+        X = _standard_rows(objective, rows)
+        weighted = X[:, None, :, None] * curvatures[:, :, None, :]
+        return total + jnp.matmul(X.T, weighted.reshape(block, -1), precision="highest")
+
+    # Built from z, so that under a mesh each device's sum has the type of that device's rows.
+    zeros = jnp.zeros_like(z, shape=(len(theta), k * theta.size)) + 0 * weights[0]
+    total = objective.total(jax.lax.fori_loop(0, -(-count // block), add_block, zeros))
+    return total.reshape(theta.size, -1) + jnp.diag(ridge_diagonal(objective, theta))
+
+
+def workspace(logits: int, coefficients: int) -> int:
+    """About how many numbers it takes to compute and factor a Hessian."""
+    return 6 * coefficients**2 + 2 * min(BLOCK_ENTRIES, logits * coefficients)
+
+
+def ridge_diagonal(objective: Objective, theta: Array) -> Array:
+    """The `l2` term's Hessian, which is diagonal: `(theta.size,)`."""
+    scale = objective.scaling.like(theta).scale
+    return (objective.l2 * objective.penalised(theta) / scale / scale).ravel()
+
+
+def _standard_rows(objective: Objective, rows: Array) -> Array:
+    X = objective.X.dense(rows)
+    if objective.intercept:
+        X = jnp.pad(X, ((0, 0), (1, 0)), constant_values=1)
+    return (X - objective.scaling.center) / objective.scaling.scale
+
+
+def _sampled_weights(objective: Objective, z: Array, sample: Array) -> Array:
+    """Keep each row with a chance that grows with its say in the Hessian, and reweigh it.
+
+    A uniform sample would miss rare classes, rare columns, outliers and heavy weights. Here a row
+    that matters enough is always kept.
+    """
+    gradient = jax.grad(lambda z: (objective.losses(z) * objective.weights).sum())
+    # Along alternating signs, since the softmax is flat along equal ones.
+    signs = jnp.zeros_like(z) + (-1) ** jnp.arange(z[0].size)
+    bend = abs(jax.jvp(gradient, (z,), (signs,))[1]).reshape(len(z), -1).sum(axis=1)
+    claims = (bend * objective.row_norms, bend, (objective.weights > 0).astype(z.dtype))
+    share = sum(claim / (objective.total(claim.sum()) + 1e-30) for claim in claims) / len(claims)
+    chance = jnp.minimum(1, sample * share).astype(z.dtype)
+    # Multiples of the golden ratio spread evenly over [0, 1), whatever order the rows are in.
+    draws = (jnp.arange(len(z), dtype=jnp.uint32) * jnp.uint32(0x9E3779B9)).astype(z.dtype) / 2**32
+    return jnp.where(draws < chance, objective.weights / chance, 0)

@@ -1,0 +1,79 @@
+"""A line search on the logits. Along a line they move linearly, so no trial reads X."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlogreg.model.objective import Evaluation, Objective
+
+MAX_TRIALS = 30
+LONGEST_STEP = 100.0
+
+
+class Trial(NamedTuple):
+    length: Array
+    slope: Array
+
+
+class Search(NamedTuple):
+    length: Array  # the next to try; in the end, the one accepted
+    short: Trial  # the longest trial so far that lowered J and still went down
+    long: Trial  # the shortest that overshot
+    trials: Array
+    accepted: Array
+
+
+def line_search(
+    objective: Objective,
+    here: Evaluation,
+    z: Array,
+    step: Array,
+    step_logits: Array,
+    slope: Array,
+    flatness: float,
+) -> Array:
+    """A length t at which J(theta + t * step) is lower, and has `flatness` of its `slope` or less.
+
+    It is 0 if no lower J is found. Trials are placed by slopes, which still tell the way when J
+    itself changes by less than its rounding error.
+    """
+    rounding = 16 * jnp.finfo(z.dtype).eps * abs(here.cost)
+
+    def along(t: Array) -> Array:
+        return objective.mean_loss(z + t * step_logits) + objective.penalty(here.theta + t * step)
+
+    def attempt(search: Search) -> Search:
+        t = search.length
+        cost, slope_there = jax.jvp(along, (t,), (jnp.ones_like(t),))
+        lower = cost <= here.cost + 1e-4 * t * slope + rounding
+        flat = (abs(slope_there) <= flatness * abs(slope)) | (t >= LONGEST_STEP) & (slope_there < 0)
+        is_short, trial = lower & (slope_there < 0), Trial(t, slope_there)
+        short = Trial(*jnp.where(is_short, jnp.array(trial), jnp.array(search.short)))
+        long = Trial(*jnp.where(is_short, jnp.array(search.long), jnp.array(trial)))
+        length = jnp.where(lower & flat, t, _next_length(search.short, short, long))
+        return Search(length, short, long, search.trials + 1, lower & flat)
+
+    # Where the loss is all but straight, Newton's step is absurdly long.
+    reach = 10 * (3 + objective.largest(z)) / objective.largest(step_logits)
+    zero, infinity = jnp.zeros_like(slope), jnp.full_like(slope, jnp.inf)
+    search = jax.lax.while_loop(
+        lambda search: ~search.accepted & (search.trials < MAX_TRIALS) & (slope < 0),
+        attempt,
+        Search(
+            jnp.minimum(1, reach), Trial(zero, slope), Trial(infinity, zero), zero, slope > jnp.inf
+        ),
+    )
+    return jnp.where(search.accepted, search.length, search.short.length)
+
+
+def _next_length(earlier: Trial, short: Trial, long: Trial) -> Array:
+    """Where the secant of the slope crosses 0: inside the bracket, or else beyond `short`."""
+    width = long.length - short.length
+    inside = short.slope / (short.slope - long.slope)
+    inside = short.length + width * jnp.clip(jnp.nan_to_num(inside), 0.05, 0.9)
+    beyond = short.slope * (short.length - earlier.length) / (earlier.slope - short.slope)
+    beyond = jnp.where(beyond > 0, beyond, jnp.inf)
+    beyond = jnp.minimum(short.length + jnp.minimum(beyond, 4 * short.length), LONGEST_STEP)
+    return jnp.where(jnp.isfinite(width), inside, beyond)

@@ -1,0 +1,64 @@
+"""`fit` and `sweep`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from jaxlogreg.peers import ALONE
+from jaxlogreg.training.cluster import current_peers
+from jaxlogreg.training.engine import Job, train
+from jaxlogreg.training.examples import check_examples
+from jaxlogreg.training.grids import expand, refuse_too_many
+from jaxlogreg.training.result import Fit, Sweep
+from jaxlogreg.training.settings import Settings, resolve
+from jaxlogreg.training.splits import assign_folds
+
+
+def fit(X: Any, y: Any, *, optimizer: Any = "auto", weights: Any = None, **settings: Any) -> Fit:
+    """Minimise J for `X`, `(m, n)`, and any labels `y`, `(m,)`.
+
+    `optimizer` is a name, a mapping such as `{"name": "adam", "learning_rate": 0.1}`, or an optax
+    transformation. `settings` are `loss`, `l2`, `l1`, `intercept`, `max_steps` or `epochs`, `tol`,
+    `batch_size`, `init`, `record_every`, `record_theta`, `seed`, `dtype`, `device` and `shard`.
+    Bad input raises `ValueError`; how training went is in the result's `status` and `message`.
+    """
+    point, *_ = expand({"optimizer": optimizer, **settings})
+    if point.choices or settings.get("folds") is not None:
+        raise ValueError("fit makes one run; use sweep for grids and folds")
+    return _train(X, y, weights, [resolve(point.values)])[0]
+
+
+def sweep(
+    X: Any, y: Any, *, optimizer: Any = "auto", weights: Any = None, **settings: Any
+) -> Sweep:
+    """`fit` for each point of a grid, training runs of one structure together.
+
+    Any value may be `{"grid": [...]}` or `{"log_grid": [low, high, count]}`, and `folds=k` makes
+    k runs of each point. The fits come in the order written, the last grid varying fastest and
+    folds faster still; `optimizer` counts as written first.
+    """
+    points = expand({"optimizer": optimizer, **settings})
+    return Sweep(_train(X, y, weights, [resolve(point.values) for point in points]))
+
+
+def _train(X: Any, y: Any, weights: Any, runs: Sequence[Settings]) -> list[Fit]:
+    refuse_too_many(sum(settings.folds or 1 for settings in runs))
+    peers = current_peers() if any(settings.shard for settings in runs) else ALONE
+    examples = check_examples(X, y, weights, peers)
+    jobs = [Job(s, fold) for s in runs for fold in (range(s.folds) if s.folds else [None])]
+    by_split = defaultdict(list)
+    for index, (settings, _) in enumerate(jobs):
+        by_split[settings.folds, settings.folds and settings.seed].append(index)
+    splits = {
+        (folds, seed): assign_folds(examples.targets, seed, folds=folds, peers=peers)
+        for folds, seed in by_split
+        if folds and seed is not None
+    }
+    fits: dict[int, Fit] = {}
+    for split, indices in by_split.items():
+        stopped = any(fit.status == "interrupted" for fit in fits.values())
+        split_examples = replace(examples, folds=splits.get(split))  # type: ignore[arg-type]
+        ended = train(split_examples, [jobs[index] for index in indices], interrupted=stopped)
+        fits |= {indices[place]: fit for place, fit in ended}
+    return [fits[index] for index in range(len(jobs))]

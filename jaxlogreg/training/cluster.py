@@ -1,0 +1,47 @@
+"""Several processes, on JAX's own distributed runtime."""
+
+import os
+import pickle
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+
+from jaxlogreg.peers import ALONE, Peers
+
+HEARTBEAT_SECONDS = 30
+
+
+def join_cluster(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """Join the cluster that the arguments describe, or that Slurm's `srun` started, if any."""
+    given = [value is not None for value in (coordinator, processes, process_id)]
+    if jax.distributed.is_initialized():
+        return
+    if any(given) and not all(given):
+        raise ValueError("give --coordinator, --processes and --process-id together")
+    if processes is not None and process_id not in range(processes):
+        raise ValueError(f"--process-id should be from 0 to {processes - 1}, not {process_id}")
+    if all(given) or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            coordinator_bind_address=coordinator,  # and not every interface
+            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+        )
+
+
+def current_peers() -> Peers:
+    if not jax.distributed.is_initialized() or jax.process_count() == 1:
+        return ALONE
+    return Peers(jax.process_index(), jax.process_count(), _gather)
+
+
+def _gather(value: Any) -> list[Any]:
+    """Every process's `value`. Messages are padded to few sizes, since each size compiles."""
+    message = np.frombuffer(pickle.dumps(value), np.uint8)
+    sizes = process_allgather(np.int32(len(message)))
+    room = max(1024, 1 << int(sizes.max()).bit_length())
+    messages = process_allgather(np.pad(message, (0, room - len(message))))
+    return [pickle.loads(row.tobytes()) for row in messages]

@@ -11,7 +11,6 @@ from jaxlogreg.model.rows import (
     dense,
     present_rows,
     row_sizes,
-    sample,
     times,
 )
 from jaxlogreg.peers import ALONE, Peers
@@ -59,7 +58,7 @@ def _null_space(X: Matrix, rows: np.ndarray, intercept: bool, peers: Peers) -> n
         design = units.design(X, some)
         return times(design, 1 / row_sizes(design))
 
-    sampled = sample(rows, 1_000 + 2 * X.shape[1])
+    sampled = units.sample(rows, 500 + 2 * X.shape[1])
     design = balanced(sampled)
     gram = peers.sum(dense(design.T @ design))
     lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))

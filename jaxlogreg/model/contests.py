@@ -85,7 +85,7 @@ class Field:
         return map(self._contests, rows.blocks(self.X, self.rows))
 
     def sample(self, count: int) -> Contests:
-        chosen = rows.sample(self.rows, count // self.peers.count + 1)
+        chosen = self.units.sample(self.rows, count // self.peers.count + 1)
         return Contests.join(self.peers.gather(self._contests(chosen)))
 
     def worst(self, fault: Callable[[Contests], np.ndarray], count: int) -> Contests:
@@ -93,6 +93,8 @@ class Field:
         found, faults = self._contests(self.rows[:0]), np.zeros(0)
         for block in self:
             scores = fault(block)
+            if not (scores > 0).any():
+                continue
             faults = np.concatenate([faults, scores[scores > 0]])
             kept = np.argsort(-faults)[:count]
             found, faults = Contests.join([found, block[scores > 0]])[kept], faults[kept]

@@ -26,6 +26,7 @@ class Inference:
 
     theta: np.ndarray
     standard_errors: np.ndarray
+    rank: int  # how many free parameters the data fixes
 
     @property
     def z(self) -> np.ndarray:
@@ -60,10 +61,11 @@ def infer(
         )
     likelihood = _Likelihood(X, targets, weights, intercept)
     free = theta[:, None] if theta.ndim == 1 else theta[:, 1:] - theta[:, :1]
-    free, errors = _polish(free, likelihood) or (free, np.full_like(free, np.nan))
+    found = _polish(free, likelihood) or Inference(free, np.full_like(free, np.nan), free.size)
     if theta.ndim == 1:
-        return Inference(free[:, 0], errors[:, 0])
-    return Inference(np.insert(free, 0, 0, axis=1), np.insert(errors, 0, np.nan, axis=1))
+        return Inference(found.theta[:, 0], found.standard_errors[:, 0], found.rank)
+    errors = np.insert(found.standard_errors, 0, np.nan, axis=1)
+    return Inference(np.insert(found.theta, 0, 0, axis=1), errors, found.rank)
 
 
 @jax.jit
@@ -108,7 +110,7 @@ class _Likelihood:
         return gradient.ravel(), hessian.reshape(gradient.size, -1)
 
 
-def _polish(raw: np.ndarray, likelihood: _Likelihood) -> tuple[np.ndarray, np.ndarray] | None:
+def _polish(raw: np.ndarray, likelihood: _Likelihood) -> Inference | None:
     """The optimum near `raw`, and its standard errors."""
     units = likelihood.units
     theta = units.from_raw(raw)
@@ -121,7 +123,7 @@ def _polish(raw: np.ndarray, likelihood: _Likelihood) -> tuple[np.ndarray, np.nd
         if root.size and np.allclose(z, before, rtol=SETTLED, atol=SETTLED):
             errors, freedom = (_raw_lengths(vectors, units) for vectors in (root, flat))
             fixed = freedom <= 1e-6 * _raw_lengths(np.diag(1 / _lengths(hessian)), units)
-            return units.to_raw(theta), np.where(fixed, errors, np.nan)
+            return Inference(units.to_raw(theta), np.where(fixed, errors, np.nan), root.shape[1])
     return None
 
 

@@ -11,7 +11,7 @@ from jaxlogreg.peers import ALONE, Peers
 
 Matrix = Any  # a NumPy array or a SciPy CSR array; as X, also a JAX array
 
-BLOCK_ENTRIES = 2**19
+BLOCK_ENTRIES = 2**18
 
 
 def present_rows(X: Matrix, weights: np.ndarray | None) -> np.ndarray:
@@ -31,11 +31,11 @@ def blocks(X: Matrix, rows: np.ndarray) -> Iterator[np.ndarray]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def take(X: Matrix, rows: np.ndarray) -> Matrix:
+def take(X: Matrix, rows: np.ndarray, columns: np.ndarray | None = None) -> Matrix:
     """A float64 copy of some rows. Sparse rows stay sparse."""
     if sparse.issparse(X):
-        return sparse.csr_array(X[rows], dtype=float)
-    return np.asarray(X[rows], dtype=float)
+        return sparse.csr_array(X[rows] if columns is None else X[rows][:, columns], dtype=float)
+    return np.asarray(X[rows] if columns is None else X[np.ix_(rows, columns)], dtype=float)
 
 
 def stack(parts: Sequence[Matrix]) -> Matrix:
@@ -68,30 +68,43 @@ class Units:
     centre: np.ndarray
     spread: np.ndarray
     intercept: bool
+    telling: np.ndarray  # a few rows of this process, among which even the rare columns vary
 
     @classmethod
     def measure(cls, X: Matrix, rows: np.ndarray, *, intercept: bool, peers: Peers = ALONE) -> Self:
-        """From a sample. Only a column that is constant there makes it read every row."""
-        some = sparse.csr_array(stack(peers.gather(take(X, sample(rows, 500)))))
+        """From a sample. Only the columns that are constant there are read in full."""
+        telling = sample(rows, 500)
+        some = sparse.csr_array(stack(peers.gather(take(X, telling))))
         centre = np.zeros(X.shape[1])
         if intercept:
             filled = 2 * some.count_nonzero(axis=0) >= some.shape[0]
             centre[filled] = np.median(some[:, filled].toarray(), axis=0)
-        logs, counts = _log_distances(some, centre)
-        if (unseen := counts == 0).any():
-            parts = (take(X, block)[:, unseen] for block in blocks(X, rows))
-            totals = (_log_distances(sparse.csr_array(part), centre[unseen]) for part in parts)
-            logs[unseen], counts[unseen] = peers.sum(sum(totals, np.zeros((2, unseen.sum()))))
-        return cls(centre, np.exp(logs / np.maximum(counts, 1)), intercept)
+        logs, counts = _log_distances(_centred(some, centre))
+        if len(rare := np.flatnonzero(counts == 0)):
+            parts = [
+                sparse.csr_array(_centred(take(X, block, rare), centre[rare]))
+                for block in (rows[:0], *blocks(X, rows))
+            ]
+            distances = stack(parts)
+            logs[rare], counts[rare] = peers.sum(_log_distances(distances))
+            varied = rows[np.diff(distances.indptr) > 0]
+            telling = np.union1d(telling, sample(varied, 500 + 4 * len(rare)))
+        return cls(centre, np.exp(logs / np.maximum(counts, 1)), intercept, telling)
+
+    def sample(self, rows: np.ndarray, count: int) -> np.ndarray:
+        return np.union1d(sample(rows, count), self.telling)
 
     def design(self, X: Matrix, rows: np.ndarray) -> Matrix:
         """Some rows of X in these units, after a column of ones if there is an intercept."""
         ones = np.ones((len(rows), int(self.intercept)))
-        centred = _centred(take(X, rows), self.centre)
-        if not sparse.issparse(X):
-            return np.hstack([ones, centred / self.spread])
-        centred.data /= self.spread[centred.indices]
-        return sparse.hstack([sparse.csr_array(ones), centred], format="csr")
+        if sparse.issparse(X):
+            centred = _centred(take(X, rows), self.centre)
+            centred.data /= self.spread[centred.indices]
+            return sparse.hstack([sparse.csr_array(ones), centred], format="csr")
+        design = np.hstack([ones, take(X, rows)])
+        design[:, ones.shape[1] :] -= self.centre
+        design[:, ones.shape[1] :] /= self.spread
+        return design
 
     def from_raw(self, theta: np.ndarray) -> np.ndarray:
         """The `(p, k)` theta that gives on `design` the logits that `theta` gives on X."""
@@ -110,9 +123,8 @@ def _centred(matrix: Matrix, centre: np.ndarray) -> Matrix:
     return matrix - sparse.csr_array(np.ones((matrix.shape[0], 1))) @ sparse.csr_array(centre[None])
 
 
-def _log_distances(matrix: Matrix, centre: np.ndarray) -> np.ndarray:
-    """For each column, the sum of log |x - centre| where the two differ, and how often they do."""
-    distances = _centred(matrix, centre)
-    columns, width = distances.indices, len(centre)
+def _log_distances(distances: Matrix) -> np.ndarray:
+    """For each column, the sum of log |distance| over those that are not zero, and their count."""
+    columns, width = distances.indices, distances.shape[1]
     logs = np.bincount(columns, np.log(abs(distances.data)), width)
     return np.array([logs, np.bincount(columns, minlength=width)], dtype=float)

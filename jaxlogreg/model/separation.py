@@ -50,7 +50,7 @@ def find_separation(
         return _by_single_columns(field, complete) or _by_program(program, complete)
     theta = np.asarray(optimum, float)
     theta = theta if theta.ndim == 2 else np.column_stack([np.zeros_like(theta), theta])
-    fitted, sample = field.units.from_raw(theta), field.sample(1_000 + 4 * field.shape[0])
+    fitted, sample = field.units.from_raw(theta), field.sample(500 + 4 * field.shape[0])
     if _wins_every_contest(fitted, sample, field):
         found = _by_single_columns(field, complete=True)
         if not found and fitted.size <= FEW_PARAMETERS:
@@ -90,7 +90,7 @@ def _is_pinned(fitted: np.ndarray, sample: Contests, field: Field) -> bool:
         return True
     probe = np.random.default_rng(0).normal(size=field.shape)
     probe -= probe.mean(axis=1, keepdims=True)  # shifting all classes alike moves nothing
-    for _ in range(5):  # rare columns are missing from the sample, so add the rows that have them
+    for _ in range(5):  # the sample may miss the few rows that pin a direction
         probe = field.agreed(_without_effect(probe, sample, unsure(sample)))
         if abs(probe).max() < CLEAR or not field.worst(lambda some: moved(some).max(axis=1), 1):
             return True

@@ -56,6 +56,7 @@ def test_units_do_not_matter(scale, offset):
 def test_coefficients_that_the_data_does_not_fix_have_no_errors():
     twice = infer(np.array([-1.1, 1.1, 1.1]), np.c_[X8, X8], Y8, None, intercept=True)
     np.testing.assert_allclose(twice.standard_errors, [ERRORS8[0], np.nan, np.nan], rtol=1e-7)
+    assert twice.rank == 2
     constant = infer(np.array([-1.1, 2.2, 0]), np.c_[X8, 0 * X8 + 5], Y8, None, intercept=True)
     np.testing.assert_allclose(constant.standard_errors, [np.nan, ERRORS8[1], np.nan], rtol=1e-7)
 

@@ -28,7 +28,9 @@ def newton(X, y, weights=None, classes=2, intercept=True):
         h = np.exp(log_softmax(design @ theta, axis=1))
         gradient = (design.T @ (shares * (h - Y))).ravel()
         bend = shares[:, :, None] * h[:, :, None] * (np.eye(classes) - h[:, None])
-        hessian = np.einsum("ip,iab,iq->paqb", design, bend, design, optimize=True)
+        hessian = np.array([[design.T * b @ design for b in a] for a in bend.T]).transpose(
+            2, 0, 3, 1
+        )
         step = np.linalg.lstsq(hessian.reshape(theta.size, -1), gradient, rcond=1e-14)[0]
         if step @ gradient < 1e-11:
             break

@@ -1,0 +1,80 @@
+"""The gradient by its formula, in NumPy float64: a witness that shares no arithmetic with the cost.
+
+It is never used for training.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.special import expit, softmax
+
+from jaxlogreg.model.losses import Loss, find_loss, logistic, squared
+
+
+def _logistic_residual(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """h - y. Where h rounds to 1, its distance from 1 is found from the other classes' share."""
+    if z.ndim == 1:
+        return (1 - y) * expit(z) - y * expit(-z)
+    own = y[:, None] == np.arange(z.shape[1])
+    others = np.where(own, 0, softmax(z, axis=1))
+    return others - own * others.sum(axis=1, keepdims=True)
+
+
+def _squared_residual(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(h - y) h (1 - h)."""
+    if z.ndim != 1:
+        raise ValueError("the squared loss is for two classes; use the logistic loss for more")
+    return _logistic_residual(z, y) * expit(z) * expit(-z)
+
+
+# d loss / d z for each loss that has a formula.
+RESIDUALS: dict[Loss, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    logistic: _logistic_residual,
+    squared: _squared_residual,
+}
+
+
+def analytic_gradient(
+    theta: ArrayLike,
+    X: Any,
+    y: ArrayLike,
+    *,
+    l2: float = 0,
+    l1: float = 0,
+    weights: ArrayLike | None = None,
+    intercept: bool = True,
+    loss: str | Loss = "logistic",
+) -> np.ndarray:
+    """dJ/dtheta_j = sum_i w_i (h_i - y_i) x_ij / sum(w) + l2 theta_j + l1 sign(theta_j).
+
+    The arguments are those of `cost`. The intercept has x_i0 = 1 and no penalty.
+    """
+    if (residual := RESIDUALS.get(find_loss(loss))) is None:
+        raise ValueError("only the built-in losses have a formula; `gradient` takes any loss")
+    theta, y = np.asarray(theta, float), np.asarray(y, float)
+    X = X if sparse.issparse(X) else np.asarray(X, float)
+    w = np.ones(X.shape[:1]) if weights is None else np.asarray(weights, float)
+    _check(theta, X, y, w, intercept)
+    slopes = theta[1:] if intercept else theta
+    z = X @ slopes + (theta[0] if intercept else 0)
+    errors = (residual(z, y).T * w / w.sum()).T
+    gradient = X.T @ errors + float(l2) * slopes + float(l1) * np.sign(slopes)
+    return np.insert(gradient, 0, errors.sum(axis=0), axis=0) if intercept else gradient
+
+
+def _check(theta: np.ndarray, X: Any, y: np.ndarray, w: np.ndarray, intercept: bool) -> None:
+    if X.ndim != 2:
+        raise ValueError(f"X should have shape (m, n), not {X.shape}")
+    m, n = X.shape
+    classes = () if theta.shape[1:] == (1,) else theta.shape[1:2]
+    shapes = {"theta": (theta, (n + intercept, *classes)), "y": (y, (m,)), "weights": (w, (m,))}
+    for name, (array, shape) in shapes.items():
+        if array.shape != shape:
+            raise ValueError(f"{name} should have shape {shape}, not {array.shape}")
+    fit = np.isin(y, np.arange(classes[0])) if classes else (y >= 0) & (y <= 1)
+    if not fit.all():
+        wanted = "hold indices of theta's columns" if classes else "lie in [0, 1]"
+        raise ValueError(f"y should {wanted}, but y[{fit.argmin()}] is {y[fit.argmin()]:g}")

@@ -6,10 +6,9 @@ data:
 model: {l2: 0.01}
 optimizer:
   grid:
-    - {name: gd, learning_rate: {log_grid: [0.1, 100, 10]}}
-    - {name: sgd, momentum: 0.9, nesterov: true, learning_rate: {log_grid: [0.01, 10, 10]}}
-    - {name: adam, learning_rate: {log_grid: [0.01, 10, 10]}}
-    - {name: adagrad, learning_rate: {log_grid: [0.1, 100, 10]}}
+    - {name: gd, learning_rate: {log_grid: [0.125, 16, 8]}}
+    - {name: sgd, momentum: 0.9, nesterov: true, learning_rate: {log_grid: [0.0625, 8, 8]}}
+    - {name: adam, learning_rate: {log_grid: [0.003, 10, 8]}}
     - {name: lbfgs}
     - {name: newton}
 train: {max_steps: 1000}

@@ -48,11 +48,11 @@ class Config:
 
     @contextmanager
     def locating(self) -> Iterator[None]:
-        """Give its file and line to a setting that turns out not to suit the data."""
+        """Give its file and line to a setting that turns out not to suit the data or machine."""
         try:
             yield
         except SettingError as error:
-            raise self.source.located(error) from None
+            raise self.source.located(_under_its_section(error)) from None
 
     def text(self) -> str:
         """The config as YAML that gives the same runs from any folder, defaults written out."""
@@ -130,8 +130,13 @@ def _settings(values: Mapping[str, Any], plugins: PluginCode) -> Settings:
     try:
         return resolve({**dict(model), **dict(train), "optimizer": optimizer}, plugins.functions)
     except SettingError as error:
-        section = _SECTION_OF_KEY.get(str(error.path[0]))
-        raise error.under(section) if section else error from None
+        raise _under_its_section(error) from None
+
+
+def _under_its_section(error: SettingError) -> SettingError:
+    """Training knows its settings by flat keys, such as `device` for `train.device`."""
+    section = _SECTION_OF_KEY.get(str(error.path[0])) if error.path else None
+    return error.under(section) if section else error
 
 
 def _as_written(path: KeyPath, tree: Any, values: Any) -> KeyPath:

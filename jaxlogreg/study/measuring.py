@@ -11,9 +11,9 @@ from jaxlogreg.model.objective import Objective
 from jaxlogreg.peers import Peers
 from jaxlogreg.study.metrics import metrics
 from jaxlogreg.study.outcomes import Outcome
-from jaxlogreg.study.tasks import Design, Task
+from jaxlogreg.study.tasks import Task
 from jaxlogreg.training.examples import Examples
-from jaxlogreg.training.result import Fit, History, Status, likeliest, logits
+from jaxlogreg.training.result import Fit, likeliest, logits
 
 
 def measure(fit: Fit, task: Task, encoder: Encoder, examples: Examples) -> Outcome:
@@ -35,28 +35,6 @@ def measure(fit: Fit, task: Task, encoder: Encoder, examples: Examples) -> Outco
             accuracy=peers.sum(float(np.sum(training * hits))) / total,
             validation=validation,
         )
-
-
-def never_started(task: Task, design: Design) -> Outcome:
-    """The outcome of a task whose turn had not come when Ctrl-C was pressed."""
-    settings, nothing = task.settings, np.array([np.nan])
-    zeros = np.zeros(design.theta_shape(settings.intercept))
-    fit = Fit(
-        theta=zeros if settings.init is None else np.array(settings.init),
-        cost=np.nan,
-        steps=0,
-        status=Status.INTERRUPTED,
-        message="Interrupted before its first step.",
-        classes=design.dataset.classes,
-        settings=settings.describe(),
-        history=History(np.array([0]), nothing, nothing, np.array([0.0]), nothing),
-        compile_seconds=np.nan,
-        run_seconds=np.nan,
-        device="",
-        columns=design.encoder.terms,
-        fold=task.fold if settings.folds else None,
-    )
-    return Outcome(fit, exact_cost=np.nan, accuracy=np.nan, validation=None)
 
 
 def _in_file_units(fit: Fit, task: Task, encoder: Encoder) -> Fit:

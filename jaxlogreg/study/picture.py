@@ -24,6 +24,7 @@ def picture_of(design: Design, fit: Fit) -> Picture | None:
     xs, ys = (_axis(values, size) for values in points.T)
     first, second = dataset.rows.columns
     mesh = pd.DataFrame({first: np.tile(xs, size), second: np.repeat(ys, size)})
+    probabilities = fit.predict_proba(encoder.transform(mesh))
     return Picture(
         names=(first, second),
         classes=tuple(map(str, dataset.classes)),
@@ -31,7 +32,7 @@ def picture_of(design: Design, fit: Fit) -> Picture | None:
         labels=labels,
         xs=xs,
         ys=ys,
-        probabilities=fit.predict_proba(encoder.transform(mesh)).reshape(size, size, -1),
+        probabilities=probabilities.reshape(size, size, -1).astype(np.float32),
     )
 
 

@@ -20,7 +20,7 @@ def provenance(config: Config, designs: Designs, runs: Sequence[RunRecord]) -> d
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
         "platform": platform.platform(),
         "processes": designs.peers.count,
-        "devices": sorted({run.fit.device for run in runs} - {""}),
+        "devices": sorted({run.fit.device for run in runs}),
         "dtypes": sorted({point.settings.dtype for point in config.points}),
         "xla_flags": os.environ.get("XLA_FLAGS", ""),
         "seeds": sorted({point.settings.seed for point in config.points}),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from jaxlogreg.data.settings import DataSettings
 from jaxlogreg.peers import Peers
+from jaxlogreg.schema import SettingError
 from jaxlogreg.study.checking import WrongGradient, check_gradients
 from jaxlogreg.study.config import Config
 from jaxlogreg.study.directory import RunStore, claimed
@@ -85,7 +86,7 @@ def _refuse_unfit_machines(config: Config, peers: Peers) -> None:
     for device in {point.settings.device for point in config.points}:
         refuse_missing_device(device)
     if peers.count > 1 and not all(point.settings.shard for point in config.points):
-        raise ValueError(f"this is one of {peers.count} processes; set train.shard to true")
+        raise SettingError(("train", "shard"), f"should be true, to use {peers.count} processes")
 
 
 def _passed_checks(tasks: Sequence[Task], designs: Designs) -> list[dict[str, Any]]:

@@ -43,7 +43,7 @@ def failing_together(peers: Peers) -> Iterator[Peers]:
         yield replace(peers, gather=gather)
         gather(None)
     except (Exception, KeyboardInterrupt) as error:
-        if not all_know:
+        if not all_know and not isinstance(error, ConnectionError):  # which is a lost process
             message = f"process {peers.index} stopped: {error}"
             peers.gather(_Failure(message, isinstance(error, KeyboardInterrupt)))
         raise

@@ -4,12 +4,13 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
 from jaxlogreg.study.directory import RunStore, StoredCheckpoints
-from jaxlogreg.study.measuring import measure, never_started
+from jaxlogreg.study.measuring import measure
 from jaxlogreg.study.outcomes import Outcome
 from jaxlogreg.study.plugins import PluginCode
 from jaxlogreg.study.tasks import Design, Designs, Task, job_of
@@ -53,26 +54,21 @@ class Trainer:
     def _train_group(self, design: Design, tasks: dict[str, Task]) -> None:
         together = {identity: task for identity, task in tasks.items() if not task.alone}
         apart = [{identity: task} for identity, task in tasks.items() if task.alone]
-        examples = None
+        examples = design.examples()
         for batch in filter(None, [together, *apart]):
-            if self.interrupted:
-                for identity, task in batch.items():
-                    self._keep(identity, never_started(task, design))
-            else:
-                examples = examples or design.examples()
-                self._train(design, examples, batch)
+            self._train(design, examples, batch)
 
     def _train(self, design: Design, examples: Examples, batch: dict[str, Task]) -> None:
         identities, tasks = list(batch), list(batch.values())
         jobs = [job_of(task, design) for task in tasks]
         checkpoints = StoredCheckpoints(self.store, identities)
-        for index, fit in train(examples, jobs, checkpoints=checkpoints):
-            self.interrupted |= fit.status == Status.INTERRUPTED
-            self._keep(identities[index], measure(fit, tasks[index], design.encoder, examples))
-
-    def _keep(self, identity: str, outcome: Outcome) -> None:
-        self.store.save(identity, outcome)
-        self._known[identity] = outcome
+        fits = train(examples, jobs, checkpoints=checkpoints, interrupted=self.interrupted)
+        with closing(fits):  # If saving fails, training must still give up its hold on Ctrl-C.
+            for index, fit in fits:
+                self.interrupted |= fit.status == Status.INTERRUPTED
+                outcome = measure(fit, tasks[index], design.encoder, examples)
+                self.store.save(identities[index], outcome)
+                self._known[identities[index]] = outcome
 
     def _hash(self, *parts: Any) -> str:
         text = json.dumps(parts, sort_keys=True, default=self.plugins.fingerprint)

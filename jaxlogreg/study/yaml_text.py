@@ -1,6 +1,7 @@
 """YAML 1.2 as plain data, within limits that keep any text quick to read."""
 
 import io
+import re
 import reprlib
 from collections.abc import Iterator
 from itertools import chain, count
@@ -21,12 +22,17 @@ MAX_VALUE_LENGTH = 2_000
 _TOO_DEEP = f"nested more than {MAX_DEPTH} deep, or an alias contains itself"
 _CORE = "tag:yaml.org,2002:"
 _PLAIN_KINDS = {"map", "seq", "str", "int", "float", "bool", "null", "merge", "timestamp", "value"}
+# What editors and web pages put in unseen, and YAML's own errors do not name.
+_UNSEEN = {
+    r"^ *\t": "a tab; indent with spaces",
+    r"^ *\xa0|[:,-]\xa0": "a non-breaking space, as web pages have; type a plain one",
+}
 
 
 class BadYaml(ValueError):
-    def __init__(self, problem: str, mark: Any = None) -> None:
+    def __init__(self, problem: str, line: int | None = None) -> None:
         super().__init__(problem)
-        self.line: int | None = mark.line + 1 if mark else None
+        self.line = line
 
 
 def parse_yaml(text: str) -> Any:
@@ -39,9 +45,7 @@ def parse_yaml(text: str) -> Any:
     except RecursionError:
         raise BadYaml(_TOO_DEEP) from None
     except MarkedYAMLError as error:
-        begun = error.context_mark
-        context = f" ({error.context} from line {begun.line + 1})" if begun else ""
-        raise BadYaml(f"not valid YAML: {error.problem}{context}", error.problem_mark) from None
+        raise _explained(error, text) from None
     except BadYaml:
         raise
     except (YAMLError, ValueError, TypeError, LookupError, AssertionError, OverflowError) as error:
@@ -57,34 +61,47 @@ def write_yaml(tree: Any) -> str:
 
 def line_of(text: str, path: KeyPath) -> int:
     """The line of the key that `path` leads to, or of the nearest one above it that is written."""
-    node, line = _yaml().compose(text), 0
+    node, line = _yaml().compose(text), 1
     for key in path:
         places = _places(node)
         if str(key) not in places:
             break
         line, node = places[str(key)]
-    return line + 1
+    return line
+
+
+def _line(node: Node) -> int:
+    return node.start_mark.line + 1
 
 
 def _places(node: Node) -> dict[str, tuple[int, Node]]:
     if isinstance(node, MappingNode):
-        return {str(key.value): (key.start_mark.line, value) for key, value in node.value}
+        return {str(key.value): (_line(key), value) for key, value in node.value}
     if isinstance(node, SequenceNode):
-        return {str(index): (item.start_mark.line, item) for index, item in enumerate(node.value)}
+        return {str(index): (_line(item), item) for index, item in enumerate(node.value)}
     return {}
+
+
+def _explained(error: MarkedYAMLError, text: str) -> BadYaml:
+    for pattern, what in _UNSEEN.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            return BadYaml(f"not valid YAML: {what}", text.count("\n", 0, found.start()) + 1)
+    begun, mark = error.context_mark, error.problem_mark
+    context = f" ({error.context} from line {begun.line + 1})" if begun else ""
+    return BadYaml(f"not valid YAML: {error.problem}{context}", mark and mark.line + 1)
 
 
 def _inspect(node: Node, depth: int, seen: Iterator[int]) -> None:
     """Walk the document as if its aliases were written out, before anything is built from it."""
     if depth > MAX_DEPTH:
-        raise BadYaml(_TOO_DEEP, node.start_mark)
+        raise BadYaml(_TOO_DEEP, _line(node))
     if next(seen) > MAX_VALUES:
-        raise BadYaml(f"more than {MAX_VALUES:,} values, with aliases written out", node.start_mark)
+        raise BadYaml(f"more than {MAX_VALUES:,} values, with aliases written out", _line(node))
     if str(node.tag).removeprefix(_CORE) not in _PLAIN_KINDS:
-        raise BadYaml("a config is data only, and takes no such !tag", node.start_mark)
+        raise BadYaml("a config is data only, and takes no such !tag", _line(node))
     if isinstance(node, ScalarNode):
         if len(node.value) > MAX_VALUE_LENGTH:
-            raise BadYaml(f"a value is over {MAX_VALUE_LENGTH:,} characters long", node.start_mark)
+            raise BadYaml(f"a value is over {MAX_VALUE_LENGTH:,} characters long", _line(node))
         return
     if isinstance(node, MappingNode):
         _check_keys([key for key, _ in node.value])
@@ -97,9 +114,9 @@ def _check_keys(keys: list[Node]) -> None:
     names = set()
     for key in keys:
         if not isinstance(key, ScalarNode):
-            raise BadYaml("a key should be a word, not a list or a mapping", key.start_mark)
+            raise BadYaml("a key should be a word, not a list or a mapping", _line(key))
         if key.value in names:
-            raise BadYaml(f"the key {reprlib.repr(key.value)} is given twice", key.start_mark)
+            raise BadYaml(f"the key {reprlib.repr(key.value)} is given twice", _line(key))
         names.add(key.value)
 
 

@@ -1,0 +1,153 @@
+"""What only real processes and signals can show."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from jaxlogreg.cli import main
+from jaxlogreg.study.directory import StoredCheckpoints
+
+LONG = """
+data: {source: {synthetic: {rows: 40, features: 3}}}
+model: {l2: 0.01}
+optimizer: {name: adam, learning_rate: 0.01}
+train: {batch_size: 8, max_steps: 3000, tol: 0}
+"""
+SHARDED = """
+data: {source: {synthetic: {rows: 41, features: 2}}, standardize: true, validation: 0.25}
+model: {l2: 0.01}
+train: {shard: true}
+"""
+# Checkpoints after every chunk, and stands still once it is under way, until it is killed.
+STANDS_STILL = """
+import pathlib, time
+from jaxlogreg.study.directory import StoredCheckpoints
+from jaxlogreg.training.supervision import Supervisor
+
+Supervisor.decide = lambda self, chunk: (min(chunk, 100), True)
+_save = StoredCheckpoints.save
+
+def _save_and_wait(self, index, arrays):
+    _save(self, index, arrays)
+    if arrays["step"] >= 100:
+        pathlib.Path("waiting").touch()
+        time.sleep(600)
+
+StoredCheckpoints.save = _save_and_wait
+"""
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Starts `jaxlogreg run`, and ends whatever is still running after the test."""
+    monkeypatch.chdir(tmp_path)
+    started = []
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "jaxlogreg", "run", *arguments]
+        direct = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(command, env=direct, **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """The exit code and the only run of `jaxlogreg run` in this process, with no report."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("jaxlogreg.running._publish", lambda study: None)
+
+    def run(*arguments):
+        code, (out, err) = main(["run", *arguments, "--json"]), capsys.readouterr()
+        return code, json.loads(out)["runs"][0] if out else err
+
+    return run
+
+
+@pytest.fixture
+def resumed_from(monkeypatch):
+    """The step of each checkpoint that is loaded."""
+    steps, load = [], StoredCheckpoints.load
+
+    def spy(self, index):
+        if arrays := load(self, index):
+            steps.append(int(arrays["step"]))
+        return arrays
+
+    monkeypatch.setattr(StoredCheckpoints, "load", spy)
+    return steps
+
+
+def test_a_run_keeps_others_out_and_after_kill_9_resumes_to_the_same_end(start, run, resumed_from):
+    Path("c.yaml").write_text(LONG)
+    Path("p.py").write_text(STANDS_STILL)
+    process = start("c.yaml", "--plugin", "p.py")
+    whole = run("c.yaml", "--out", "whole")
+    while not Path("waiting").exists():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.05)
+    code, complaint = run("c.yaml")
+    assert (code, "another process is writing" in complaint) == (2, True)
+    process.kill()
+    process.wait()
+    assert run("c.yaml") == whole
+    assert 100 <= min(resumed_from) < 3000
+    assert not list(Path("runs/c/checkpoints").iterdir())
+
+
+def test_ctrl_c_exits_with_130_and_resumes_to_the_same_end(run, resumed_from, monkeypatch):
+    def press_ctrl_c(self, done, step, cost):
+        if step >= 100:
+            signal.raise_signal(signal.SIGINT)
+
+    Path("c.yaml").write_text(LONG)
+    with monkeypatch.context() as impatient:
+        impatient.setattr("jaxlogreg.training.supervision.Supervisor.show", press_ctrl_c)
+        code, stopped = run("c.yaml")
+    assert (code, stopped["status"]) == (130, "interrupted")
+    assert 100 <= stopped["steps"] < 3000
+    assert "interrupted" in Path("runs/c/results.csv").read_text()
+    assert run("c.yaml") == run("c.yaml", "--out", "whole")
+    assert min(resumed_from) >= 100
+
+
+def start_pair(start, *arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        cluster = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
+    return [start(*arguments, *cluster, f"--process-id={index}") for index in range(2)]
+
+
+def test_two_processes_give_one_document_and_the_answer_of_one(start, run):
+    Path("c.yaml").write_text(SHARDED)
+    pair = start_pair(start, "c.yaml", "--json")
+    _, alone = run("c.yaml", "train.shard=false", "--out", "alone")
+    (first, errors), (second, _) = (process.communicate(timeout=300) for process in pair)
+    assert [process.returncode for process in pair] == [0, 0], errors
+    assert second == ""
+    (together,) = json.loads(first)["runs"]
+    for key in ("cost", "accuracy", "validation", "theta"):
+        assert together[key] == pytest.approx(alone[key], abs=1e-10)
+    assert json.loads(Path("runs/c/provenance.json").read_text())["processes"] == 2
+    assert Path("runs/c/report.html").exists()
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "jaxlogreg", "--help"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.split("|")[-1].strip() for line in shown.stderr.splitlines()}
+    assert "gradcheck" in shown.stdout
+    assert "typer" in loaded
+    assert not loaded & {"jax", "numpy", "pandas", "pydantic", "matplotlib"}

@@ -1,0 +1,148 @@
+"""Resuming, and what must never happen to a run directory."""
+
+import errno
+import itertools
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import jaxlogreg
+from jaxlogreg.running import run_study
+from jaxlogreg.study import trainer
+from jaxlogreg.study.directory import claimed
+from jaxlogreg.study.outcomes import read_outcome
+from jaxlogreg.study.summaries import read_results
+
+T8 = "x,y\n" + "".join(f"{x},{y}\n" for x, y in zip("00001111", "00010111", strict=True))
+CONFIG = """
+data: {source: t8.csv}
+model: {l2: 0.125}
+optimizer: {name: gd, learning_rate: {grid: [1, 1e-4, 1e6]}}
+train: {max_steps: 300}
+"""
+OUT = Path("runs/c")
+
+
+@pytest.fixture(autouse=True)
+def trained(tmp_path, monkeypatch):
+    """The learning rate of each job trained in a folder with a config; a reference's is None."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("jaxlogreg.running._publish", lambda study: None)
+    Path("t8.csv").write_text(T8)
+    Path("c.yaml").write_text(CONFIG)
+    rates, train = [], trainer.train
+
+    def spy(examples, jobs, **options):
+        rates.extend(job.settings.describe()["optimizer"].get("learning_rate") for job in jobs)
+        return train(examples, jobs, **options)
+
+    monkeypatch.setattr(trainer, "train", spy)
+    return rates
+
+
+def ends(fits):
+    return [(fit.status, fit.steps, fit.cost, fit.theta.tolist()) for fit in fits]
+
+
+def test_a_second_run_trains_nothing_and_a_wider_grid_only_what_is_new(trained):
+    first = jaxlogreg.run("c.yaml")
+    assert [fit.status for fit in first] == ["converged", "max_steps", "diverged"]
+    assert first[0].theta == pytest.approx([-0.334360199, 0.668720398], abs=1e-6)
+    assert trained == [None, 1, 1e-4, 1e6, 1]
+    trained.clear()
+    assert ends(jaxlogreg.run("c.yaml")) == ends(first)
+    assert trained == []
+    wider = jaxlogreg.run("c.yaml", overrides=["optimizer.learning_rate.grid=[0.1, 1, 1e-4, 1e6]"])
+    assert ends(wider[1:]) == ends(first)
+    assert trained == [0.1]
+
+
+def test_changed_data_is_trained_again_and_moved_data_is_not(trained):
+    first = jaxlogreg.run("c.yaml")
+    trained.clear()
+    Path("t8.csv").rename("moved.csv")
+    moved = jaxlogreg.run("c.yaml", overrides=["data.source=moved.csv"])
+    assert trained == []
+    assert moved[0].settings["data"]["source"].endswith("moved.csv")
+    Path("t8.csv").write_text(T8.replace("1,", "2,"))
+    assert jaxlogreg.run("c.yaml")[0].cost < first[0].cost - 0.01
+
+
+def test_changed_plugin_code_is_trained_again(trained):
+    def first_cost(rate):
+        Path("p.py").write_text(f"import optax\nRATE = {rate}\ndef mine(): return optax.sgd(RATE)")
+        overrides = ["optimizer=mine", "train.max_steps=1"]
+        return run_study("c.yaml", overrides, None, [Path("p.py")]).results.runs[0].fit.cost
+
+    assert first_cost(0.1) == first_cost(0.1)
+    assert len(trained) == 2  # the reference, and the run once
+    assert first_cost(0.2) < first_cost(0.1)
+    assert len(trained) == 3
+
+
+def test_a_damaged_run_is_trained_again():
+    first = jaxlogreg.run("c.yaml")
+    for path in OUT.glob("histories/*"):
+        path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(ValueError, match="is damaged"):
+        read_results(OUT)
+    assert ends(jaxlogreg.run("c.yaml")) == ends(first)
+
+
+def test_a_disk_that_fills_at_any_write_loses_nothing(trained, monkeypatch):
+    expected = ends(jaxlogreg.run("c.yaml", out="whole"))
+    files = [path for path in Path("whole").rglob("*.*") if not path.name.startswith(".")]
+    for room in range(len(files)):
+        writes = itertools.count()
+
+        def fsync(descriptor, room=room, writes=writes):
+            if next(writes) >= room:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        with monkeypatch.context() as full:
+            full.setattr(os, "fsync", fsync)
+            with pytest.raises(OSError, match="No space left"):
+                jaxlogreg.run("c.yaml")
+        assert not list(OUT.rglob("*.partial"))
+        kept = [read_outcome(path) for path in OUT.glob("histories/*")]
+        trained.clear()
+        resumed = ends(jaxlogreg.run("c.yaml"))
+        assert [end[:2] for end in resumed] == [end[:2] for end in expected]
+        assert [end[2] for end in resumed] == pytest.approx([end[2] for end in expected])
+        assert len(trained) + len(kept) <= 5
+        shutil.rmtree(OUT)
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "config.yaml", "format.json"])
+def test_a_directory_that_is_not_ours_is_left_alone(name):
+    OUT.mkdir(parents=True)
+    (OUT / name).write_text("{}")
+    for out in (OUT, OUT / name):
+        with pytest.raises(ValueError, match="not a run directory"):
+            jaxlogreg.run("c.yaml", out=out)
+    assert [(path.name, path.read_text()) for path in OUT.iterdir()] == [(name, "{}")]
+
+
+def test_a_newer_directory_is_neither_written_nor_read():
+    OUT.mkdir(parents=True)
+    (OUT / "format.json").write_text(json.dumps({"format": "jaxlogreg run", "version": 2}))
+    for use in (lambda: jaxlogreg.run("c.yaml"), lambda: read_results(OUT)):
+        with pytest.raises(ValueError, match=r"version 2.*upgrade"):
+            use()
+
+
+def test_what_a_crash_left_before_the_marker_is_cleared():
+    OUT.mkdir(parents=True)
+    (OUT / ".0123.partial").write_text('{"form')
+    with claimed(OUT):
+        assert not list(OUT.glob("*.partial"))
+
+
+def test_a_setting_that_does_not_suit_the_data_is_located_before_anything_is_written():
+    Path("c.yaml").write_text("data:\n  source: t8.csv\n  target: yy")
+    with pytest.raises(ValueError, match=r"^c\.yaml, line 3: data\.target: .*'yy'"):
+        jaxlogreg.run("c.yaml")
+    assert not OUT.exists()

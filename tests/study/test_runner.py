@@ -1,0 +1,171 @@
+"""What a study computes, held against NumPy and scikit-learn."""
+
+import csv
+import json
+
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.model_selection import StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import jaxlogreg
+from jaxlogreg.model.losses import logistic
+from jaxlogreg.study import runner, trainer
+from jaxlogreg.study.summaries import read_results
+
+ROWS, L2 = 60, 0.05
+RATES = {"name": "gd", "learning_rate": {"grid": [0.3, 3.0]}}
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("jaxlogreg.running._publish", lambda study: None)
+
+
+@pytest.fixture
+def table(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(ROWS, 2))
+    y = np.where(X @ [1.5, -1] + rng.logistic(size=ROWS) > 0, "yes", "no")
+    frame = pd.DataFrame({"a": 100 + 20 * X[:, 0], "b": X[:, 1] / 10, "y": y})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    return frame
+
+
+@pytest.fixture
+def study(tmp_path, table):
+    def study(*overrides, **sections):
+        data = {"source": tmp_path / "t.csv", "standardize": True}
+        config = {"data": data, "model": {"l2": L2}} | sections
+        jaxlogreg.run(config, overrides=overrides, out=tmp_path / "out")
+        return read_results(tmp_path / "out")
+
+    return study
+
+
+def reference(table, l2=L2):
+    model = LogisticRegression(C=1 / (l2 * len(table)), solver="newton-cholesky", tol=1e-12)
+    return make_pipeline(StandardScaler(), model).fit(table[["a", "b"]], table.y)
+
+
+def cost_in_file_units(theta, table):
+    z = theta[0] + table[["a", "b"]].to_numpy() @ theta[1:]
+    slopes = theta[1:] * table[["a", "b"]].std(ddof=0)
+    return np.logaddexp(0, np.where(table.y == "yes", -z, z)).mean() + L2 / 2 * (slopes**2).sum()
+
+
+def test_each_fold_learns_its_own_scaling_and_the_best_is_fitted_again(study, table, tmp_path):
+    results = study("model.l2={grid: [5, 0.05]}", "train.folds=3", "train.seed=4")
+    folds = list(StratifiedKFold(3, shuffle=True, random_state=4).split(table, table.y))
+    order = [(run.fit.settings["l2"], run.fit.fold) for run in results.runs]
+    assert order == [(l2, fold) for l2 in (5, L2) for fold in range(3)]
+    for run in results.runs:
+        training, held_out = (table.iloc[rows] for rows in folds[run.fit.fold])
+        expected = reference(training, run.fit.settings["l2"])
+        p = expected.predict_proba(held_out[["a", "b"]])[:, 1]
+        assert run.validation["log_loss"] == pytest.approx(log_loss(held_out.y, p), abs=1e-5)
+        assert run.fit.validation_cost == pytest.approx(run.validation["log_loss"], abs=1e-12)
+        assert run.validation["auc"] == pytest.approx(roc_auc_score(held_out.y, p))
+        assert run.accuracy == pytest.approx(expected.score(training[["a", "b"]], training.y))
+    saved = jaxlogreg.load(tmp_path / "out/model.json").predict_proba(table)
+    np.testing.assert_allclose(saved, reference(table).predict_proba(table[["a", "b"]]), atol=1e-5)
+
+
+def test_folds_with_equal_encoders_are_trained_in_one_call(study, monkeypatch):
+    calls, train = [], trainer.train
+    monkeypatch.setattr(
+        trainer, "train", lambda rows, jobs, **kw: calls.append(jobs) or train(rows, jobs, **kw)
+    )
+    study("data.standardize=false", "train.folds=3")
+    assert [job.fold for job in calls[0]] == [0, 1, 2]
+
+
+def test_the_start_and_the_history_are_in_the_files_units(study, table):
+    start = [-3.0, 0.03, -2.0]
+    train = {"init": start, "record_theta": True, "max_steps": 5}
+    (run,) = study(optimizer="gd", train=train).runs
+    history = run.fit.history
+    np.testing.assert_allclose(history.theta[[0, -1]], [start, run.fit.theta], rtol=1e-12)
+    costs = [cost_in_file_units(theta, table) for theta in history.theta]
+    np.testing.assert_allclose(history.cost, costs, rtol=1e-12)
+    assert run.fit.settings["init"] == start
+    with pytest.raises(ValueError, match=r"train.init: should have shape \(3,\)"):
+        study(train={"init": [0, 0]})
+
+
+def test_the_gap_of_a_float32_run_is_measured_in_float64(study, table):
+    (run,) = study(optimizer="gd", train={"dtype": "float32"}).runs
+    assert run.gap == pytest.approx(
+        cost_in_file_units(run.fit.theta, table) - run.optimum, abs=1e-14
+    )
+    assert abs(run.gap) < 1e-9
+
+
+def test_only_a_run_trained_alone_has_seconds(study):
+    slow, fast = study(optimizer=RATES).runs
+    assert fast.fit.steps < slow.fit.steps
+    assert np.isnan([slow.fit.run_seconds, *slow.fit.history.seconds]).all()
+    assert np.isfinite([fast.fit.run_seconds, *fast.fit.history.seconds]).all()
+
+
+def test_a_finalist_that_ends_elsewhere_alone_keeps_its_batched_result(study, monkeypatch):
+    monkeypatch.setattr(runner, "_end_alike", lambda one, other: False)
+    assert all(np.isnan(run.fit.run_seconds) for run in study(optimizer=RATES).runs)
+
+
+def test_the_picture_shows_the_best_model_until_there_is_none(study, table, tmp_path):
+    picture = study().picture
+    assert (picture.names, picture.classes) == (("a", "b"), ("no", "yes"))
+    np.testing.assert_allclose(picture.points, table[["a", "b"]], rtol=1e-15)
+    place = pd.DataFrame({"a": picture.xs[[30]], "b": picture.ys[[90]]})
+    expected = reference(table).predict_proba(place)[0]
+    np.testing.assert_allclose(picture.probabilities[90, 30], expected, atol=1e-5)
+
+    (tmp_path / "out/figures").mkdir()
+    (tmp_path / "out/figures/boundary.png").touch()
+    results = study("model.l2={grid: [0.05, 1]}")
+    assert results.best is results.picture is None
+    assert not (tmp_path / "out/model.json").exists()
+    assert not list((tmp_path / "out/figures").iterdir())
+
+
+def test_the_stored_config_gives_the_same_results(study, tmp_path, monkeypatch):
+    runs = study("data.validation=0.25", "train.seed=3", optimizer=RATES).runs
+    monkeypatch.chdir(tmp_path / "out")
+    again = jaxlogreg.run("config.yaml", out=tmp_path / "again")
+    assert [(f.settings, f.cost, f.steps) for f in again] == [
+        (run.fit.settings, run.fit.cost, run.fit.steps) for run in runs
+    ]
+    provenance = json.loads((tmp_path / "again/provenance.json").read_text())
+    assert (provenance["seeds"], provenance["dtypes"]) == ([3], ["float64"])
+
+
+def test_a_formula_in_a_setting_stays_text_in_the_table(study, table, tmp_path):
+    table.assign(y=table.y.replace("yes", "=1+1")).to_csv(tmp_path / "t.csv", index=False)
+    runs = study("data.positive={grid: ['=1+1', no]}").runs
+    with (tmp_path / "out/results.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["data.positive"] for row in rows] == ["'=1+1", "no"]
+    assert [float(row["cost"]) for row in rows] == [run.fit.cost for run in runs]
+
+
+def test_functions_in_a_mapping_are_told_apart_and_never_reused(study):
+    scale = [1.0]
+
+    def scaled(z, y):
+        return scale[0] * logistic(z, y)
+
+    sections = {"optimizer": optax.sgd(0.1), "train": {"max_steps": 0}}
+    (first,) = study(model={"loss": scaled}, **sections).runs
+    scale[0] = 2.0
+    losses = [lambda z, y: scaled(z, y), lambda z, y: 2 * scaled(z, y)]
+    others = study(model={"loss": {"grid": losses}}, **sections).runs
+    assert [run.fit.cost / np.log(2) for run in (first, *others)] == pytest.approx([1, 2, 4])
+    assert first.gap is first.optimum is None

@@ -1,0 +1,139 @@
+"""`fit` as a scikit-learn classifier."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state, compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxlogreg.training.api import fit
+from jaxlogreg.training.result import Status, class_probabilities, likeliest
+
+_MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+class LogisticRegression(ClassifierMixin, BaseEstimator):
+    """Minimises C * sum(w * loss) + (1 - l1_ratio)/2 * |coef|^2 + l1_ratio * |coef|_1.
+
+    `C`, `l1_ratio`, `fit_intercept`, `class_weight`, `warm_start` and `random_state` mean what
+    they do in scikit-learn, and `C=np.inf` is no penalty. `tol`, `max_iter` and `optimizer` are
+    `tol`, `max_steps` and `optimizer` of `jaxlogreg.fit`. More than two classes make a softmax.
+
+    Fitting sets `classes_`, `n_iter_`, `intercept_` and `coef_`, which is `(1, n)` for two classes
+    and `(k, n)` for more. A run that does not converge gives a `ConvergenceWarning` that says why.
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        warm_start: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        tol: float | None = None,
+        max_iter: int = 10_000,
+        optimizer: Any = "auto",
+    ) -> None:
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.tol = tol
+        self.max_iter = max_iter
+        self.optimizer = optimizer
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._check_parameters()
+        X, y = validate_data(self, X, y, **_MATRIX)
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        weights = self._weights(y, classes, sample_weight)
+        penalty = 1 / (self.C * weights.sum())
+        result = fit(
+            X,
+            labels,
+            weights=weights,
+            optimizer=self.optimizer,
+            l1=penalty * self.l1_ratio,
+            l2=penalty * (1 - self.l1_ratio),
+            intercept=self.fit_intercept,
+            tol=self.tol,
+            max_steps=self.max_iter,
+            init=self._previous_theta(classes, X.shape[1]),
+            seed=self._seed(),
+        )
+        if result.status == Status.INTERRUPTED:
+            raise KeyboardInterrupt  # or else a search would go on to its next fit
+        if result.status != Status.CONVERGED:
+            warnings.warn(f"{result.status}: {result.message}", ConvergenceWarning, stacklevel=2)
+        theta = np.atleast_2d(result.theta.T)
+        self.classes_, self.n_iter_ = classes, np.array([result.steps])
+        self.coef_ = theta[:, int(self.fit_intercept) :].copy()
+        self.intercept_ = theta[:, 0].copy() if self.fit_intercept else np.zeros(len(theta))
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The logits: `(m,)` for two classes, `(m, k)` for more."""
+        check_is_fitted(self, "coef_")
+        z = validate_data(self, X, reset=False, **_MATRIX) @ self.coef_.T + self.intercept_
+        return z[:, 0] if len(self.classes_) == 2 else z
+
+    def predict(self, X: Any) -> np.ndarray:
+        z = self.decision_function(X)
+        return self.classes_[likeliest(z)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return class_probabilities(self.decision_function(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        z = self.decision_function(X)
+        return log_softmax(z if z.ndim == 2 else np.column_stack([np.zeros_like(z), z]), axis=1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _check_parameters(self) -> None:
+        if not (isinstance(self.C, Real) and self.C > 0):
+            raise ValueError(f"C should be above 0, or np.inf for no penalty, not {self.C!r}")
+        if not (isinstance(self.l1_ratio, Real) and 0 <= self.l1_ratio <= 1):
+            raise ValueError(f"l1_ratio should be within [0, 1], not {self.l1_ratio!r}")
+        if not (isinstance(self.max_iter, Real) and self.max_iter >= 0):
+            raise ValueError(f"max_iter should be a count, not {self.max_iter!r}")
+
+    def _weights(self, y: np.ndarray, classes: np.ndarray, sample_weight: Any) -> np.ndarray:
+        """Each row's own weight times its class's."""
+        weights = np.asarray(1.0 if sample_weight is None else sample_weight, float)
+        if weights.shape not in ((), y.shape):
+            raise ValueError(f"sample_weight should have shape {y.shape}, not {weights.shape}")
+        if not weights.any():
+            raise ValueError("sample_weight is zero for every row; at least one must count")
+        weights = np.broadcast_to(weights, y.shape)
+        by_class = compute_class_weight(
+            self.class_weight, classes=classes, y=y, sample_weight=weights
+        )
+        return weights * by_class[np.searchsorted(classes, y)]
+
+    def _previous_theta(self, classes: np.ndarray, columns: int) -> np.ndarray | None:
+        if not (self.warm_start and hasattr(self, "coef_")):
+            return None
+        if self.coef_.shape[1] != columns or not np.array_equal(self.classes_, classes):
+            raise ValueError("warm_start needs the same columns and classes as the last fit had")
+        theta = np.vstack([self.intercept_, self.coef_.T]) if self.fit_intercept else self.coef_.T
+        return theta[:, 0] if len(classes) == 2 else theta
+
+    def _seed(self) -> int:
+        if self.random_state is None or isinstance(self.random_state, Integral):
+            return int(self.random_state or 0) % 2**31
+        return check_random_state(self.random_state).randint(2**31 - 1)

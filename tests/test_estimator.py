@@ -1,0 +1,92 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, scale
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from jaxlogreg import LogisticRegression
+
+CANCER, WINE = load_breast_cancer(return_X_y=True), load_wine(return_X_y=True)
+
+
+@parametrize_with_checks([LogisticRegression()])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (CANCER, {}),
+        (CANCER, {"C": 0.01, "class_weight": "balanced"}),
+        (CANCER, {"fit_intercept": False, "class_weight": {0: 3}}),
+        (WINE, {"C": 0.1}),
+    ],
+)
+def test_raw_columns_with_weights_match_a_tight_scikit_learn(data, options):
+    X, y = data
+    weights = np.arange(len(y)) % 3
+    theirs = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-13, **options)
+    theirs.fit(X, y, weights)
+    ours = LogisticRegression(**options).fit(X, y, weights)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+def test_sparse_input_and_sparse_coefficients_match_scikit_learn(l1_ratio):
+    X, y = scale(CANCER[0]), CANCER[1]
+    options = {"C": 0.02, "l1_ratio": l1_ratio, "max_iter": 100_000}
+    theirs = linear_model.LogisticRegression(solver="saga", tol=1e-10, random_state=0, **options)
+    ours = LogisticRegression(**options).fit(sparse.csr_array(X), y)
+    np.testing.assert_allclose(ours.coef_, theirs.fit(X, y).coef_, atol=1e-5)
+    np.testing.assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
+
+
+def test_a_search_over_a_pipeline_chooses_as_scikit_learn_does_and_pickles():
+    X, y = CANCER[0][:568], np.array(["ill", "well"])[CANCER[1][:568]]
+    ours, theirs = (
+        GridSearchCV(
+            make_pipeline(StandardScaler(), model),
+            {"logisticregression__C": [1e-3, 1, 1e3]},
+            scoring="neg_log_loss",
+            cv=2,
+        ).fit(X, y)
+        for model in (
+            LogisticRegression(),
+            linear_model.LogisticRegression(tol=1e-10, max_iter=999),
+        )
+    )
+    assert ours.best_params_ == theirs.best_params_
+    assert pickle.loads(pickle.dumps(ours)).predict(X).tolist() == theirs.predict(X).tolist()
+
+
+def test_a_warm_start_goes_on_from_a_fit_that_warned():
+    X, y = scale(CANCER[0]), CANCER[1]
+    halves, whole = (
+        LogisticRegression(optimizer="gd", max_iter=n, warm_start=True) for n in (5, 10)
+    )
+    for model in (halves, halves, whole):
+        with pytest.warns(ConvergenceWarning, match="max_steps"):
+            model.fit(X, y)
+    assert halves.n_iter_.tolist() == [5]
+    np.testing.assert_allclose(halves.coef_, whole.coef_, rtol=1e-9)
+
+
+def test_separation_without_a_penalty_warns():
+    with pytest.warns(ConvergenceWarning, match="separated"):
+        LogisticRegression(C=np.inf).fit(*CANCER)
+
+
+@pytest.mark.parametrize("options", [{"C": 0}, {"C": "1"}, {"l1_ratio": 2}, {"max_iter": -1}])
+def test_bad_parameters_are_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        LogisticRegression(**options).fit(*CANCER)

@@ -14,7 +14,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator, NullLocator
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 
 from jaxlogreg.report.text import printable
 
@@ -25,7 +25,7 @@ MOST_SERIES = len(COLOURS)
 GUIDE: dict[str, Any] = {"color": "#555555", "linewidth": 0.7, "linestyle": (0, (4, 3))}
 
 _WIDTH, _HEIGHT, _LEGEND_LINE = 3.4, 2.45, 0.15  # inches
-_LEGEND_CHARACTERS = 54
+_LEGEND_CHARACTERS = 56
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _STYLE = {
     "axes.grid": True,
@@ -88,11 +88,16 @@ def series(index: int) -> dict[str, Any]:
 def add_legend(figure: Figure, items: Iterable[tuple[Artist, str]]) -> None:
     """Put a legend under the axes, where it hides nothing, and make the figure taller for it."""
     handles, texts = zip(*items, strict=True)
-    labels = [_wrap(text, _LEGEND_CHARACTERS - 6) for text in texts]
-    columns = max(1, min(len(labels), _LEGEND_CHARACTERS // (max(map(len, labels)) + 7)))
-    lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
+    labels = [_wrap(text, _LEGEND_CHARACTERS - 7) for text in texts]
+    # A column is as wide as its longest label and the sample of the line before it.
+    layouts = [np.array_split(labels, count) for count in range(1, len(labels) + 1)]
+    fitting = [
+        c for c in layouts if sum(max(map(len, column)) + 7 for column in c) <= _LEGEND_CHARACTERS
+    ]
+    columns = min(fitting, key=lambda layout: len(layout[0]), default=layouts[0])
+    lines = max(sum(label.count("\n") + 1 for label in column) for column in columns)
     figure.set_figheight(figure.get_figheight() + lines * _LEGEND_LINE)
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+    figure.legend(handles, labels, loc="outside lower center", ncols=len(columns))
 
 
 def log_scale(axes: Axes, which: str, low: float, high: float, *, zero: bool = False) -> None:
@@ -105,8 +110,7 @@ def log_scale(axes: Axes, which: str, low: float, high: float, *, zero: bool = F
     first, last = math.log10(low / margin), math.log10(high * margin)
     ticks = _log_ticks(first, last)
     if zero:
-        # One tick's distance stands for all that lies between 0 and `low`.
-        gap = max(1.0, (last - first) / 5)
+        gap = (last - first) / 6  # decades' worth of room for all that lies between 0 and `low`
         getattr(axes, f"set_{which}scale")("symlog", linthresh=low, linscale=gap * 0.9)
         axes.set(**{f"{which}lim": (-low * math.log10(margin) / gap, high * margin)})
         ticks = {0.0: "0"} | {tick: label for tick, label in ticks.items() if tick >= low}
@@ -119,12 +123,14 @@ def log_scale(axes: Axes, which: str, low: float, high: float, *, zero: bool = F
 
 def _log_ticks(first: float, last: float) -> Mapping[float, str]:
     """At most seven round values between 10^first and 10^last, with their labels."""
-    if last - first < 2.2:
-        factors = (1, 2, 5) if last - first > 0.8 else (1, 1.5, 2, 3, 5, 7)
-        decades = range(math.floor(first), math.ceil(last))
-        values = [factor * 10.0**decade for decade in decades for factor in factors]
-        return {value: f"{value:g}" for value in values if first <= np.log10(value) <= last}
-    stride = math.ceil((last - first) / 6.5)
+    span = last - first
+    if span < 2.1:
+        factors = (1, 2, 5) if span < 1.5 else (1, 3)
+        values = np.outer(10.0 ** np.arange(math.floor(first), last), factors).ravel()
+        if span < 0.8:
+            values = np.asarray(MaxNLocator(4).tick_values(10**first, 10**last))
+        return {value: f"{value:g}" for value in values if 10**first <= value <= 10**last}
+    stride = math.ceil(span / 6.5)
     powers = [p for p in range(math.ceil(first), math.floor(last) + 1) if p % stride == 0]
     if powers[0] >= -3 and powers[-1] <= 4:
         return {10.0**power: f"{10.0**power:g}" for power in powers}

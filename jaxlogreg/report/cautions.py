@@ -2,24 +2,35 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from jaxlogreg.report import words
 from jaxlogreg.report.text import printable
-from jaxlogreg.study.ranking import TARGET_GAP, Contest, Entry, Traits, Trial
+from jaxlogreg.study.ranking import Contest, Entry, Traits, Trial
 from jaxlogreg.training.result import Fit, Status
 
 COMPLEXITY = ("l2", "l1", "data.degree")  # the settings that validation chooses
+_ROUTINE_SENTENCES = {Status.CONVERGED: 1, Status.MAX_STEPS: 2}  # the outcome, and its remedy
 
 
-def entry_cautions(names: Mapping[Entry, str]) -> list[str]:
-    """About each entry's best trial. Entries with the same thing to say share a line."""
+def trial_cautions(named: Iterable[tuple[str, Trial]]) -> list[str]:
+    """The messages that matter. Trials with the same thing to say share a line."""
     about = defaultdict(list)
-    for entry, name in names.items():
-        edges = _edges(entry.best.tuning, [trial.tuning for trial in entry.trials])
-        for caution in [*_troubles(entry.best), *(edges if entry.best.gap < math.inf else [])]:
-            about[caution].append(name)
-    return [f"{', '.join(entries)}: {caution}" for caution, entries in about.items()]
+    for name, trial in named:
+        telling = {run.fit.status: remark(run.fit) for run in reversed(trial.runs)}
+        for message in dict.fromkeys(filter(None, telling.values())):
+            about[message].append(name)
+    return [f"{_listed(names)}: {message}" for message, names in about.items()]
+
+
+def tuning_cautions(names: Mapping[Entry, str]) -> list[str]:
+    """About the setting that each entry stands at, unless even that one diverged."""
+    return [
+        f"{name}: {caution}"
+        for entry, name in names.items()
+        if entry.best.gap < math.inf
+        for caution in _edges(entry.best.tuning, [trial.tuning for trial in entry.trials])
+    ]
 
 
 def penalty_cautions(contests: Sequence[Contest], best: int | None) -> list[str]:
@@ -31,6 +42,10 @@ def penalty_cautions(contests: Sequence[Contest], best: int | None) -> list[str]
         if contest.holds(best)
         for caution in _edges({key: contest.traits.get(key) for key in COMPLEXITY}, tried)
     ]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return "; ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
 
 
 def _edges(chosen: Traits, tried: Sequence[Traits]) -> Iterator[str]:
@@ -45,13 +60,6 @@ def _edges(chosen: Traits, tried: Sequence[Traits]) -> Iterator[str]:
             )
 
 
-def _troubles(trial: Trial) -> Iterator[str]:
-    """One message for each way in which the repeats ended badly."""
-    telling = {run.fit.status: run.fit for run in reversed(trial.runs) if _matters(run.fit)}
-    yield from (printable(fit.message) for fit in telling.values())
-    if trial.passes < math.inf and trial.gap > TARGET_GAP:
-        yield "It met the target and left it again: see its final gap."
-
-
-def _matters(fit: Fit) -> bool:
-    return fit.status not in (Status.CONVERGED, Status.MAX_STEPS)
+def remark(fit: Fit) -> str:
+    """A run's message less its routine sentences, which leaves a bad end or weight decay."""
+    return printable(". ".join(fit.message.split(". ")[_ROUTINE_SENTENCES.get(fit.status, 0) :]))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from jaxlogreg.report import canvas, words
@@ -16,7 +17,7 @@ _CLOCKS = {
     "steps": ("step", "steps", "A step is one update of theta."),
     "seconds": ("seconds", "seconds", "Each run was timed alone, without compiling or recording."),
 }
-_GAP = "J \N{MINUS SIGN} J*"
+GAP = "J \N{MINUS SIGN} J*"
 _FLOORS = {"float64": words.GAP_FLOOR, "float32": 1e-7}  # a recorded J is no finer than this
 _POINTS = 400
 
@@ -38,11 +39,11 @@ def convergence_plots(contest: Contest) -> Iterator[Plot]:
         bands = {entry: band(found) for entry, found in curves.items() if found}
         if not bands:
             continue
-        figure, axes = canvas.new_axes(xlabel, _GAP if contest.has_optimum else "J")
+        figure, axes = canvas.new_axes(xlabel, GAP if contest.has_optimum else "J")
         _scale_time(axes, list(bands.values()))
         _scale_cost(axes, list(bands.values()), as_gap=contest.has_optimum)
         lines = [(_draw_band(axes, bands[entry], styles[entry]), names[entry]) for entry in bands]
-        canvas.add_legend(figure, lines)
+        canvas.add_legend(figure, [*lines, _draw_target(axes)] if contest.has_optimum else lines)
         drawn = [run for run in next(iter(bands)).best.runs if _has_curve(run, clock)]
         over = words.repeats(drawn)
         spread = f" Median and range over {over}." if over else ""
@@ -56,10 +57,8 @@ def entry_styles(contest: Contest) -> dict[Entry, dict[str, Any]]:
     return {entry: canvas.series(written.index(entry)) for entry in leaders}
 
 
-def draw_target(axes: Axes) -> None:
-    axes.axhline(TARGET_GAP, **canvas.GUIDE, zorder=1)
-    place: dict[str, Any] = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points"}
-    axes.annotate("target", (0, TARGET_GAP), (3, 2), color="#555555", fontsize=7, **place)
+def _draw_target(axes: Axes) -> tuple[Artist, str]:
+    return axes.axhline(TARGET_GAP, **canvas.GUIDE, zorder=1), "target"
 
 
 def band(curves: Sequence[tuple[np.ndarray, np.ndarray]]) -> Band:
@@ -105,12 +104,11 @@ def _scale_cost(axes: Axes, bands: Sequence[Band], *, as_gap: bool) -> None:
     high = min(max(b.high.max() for b in bands), 100 * abs(start))
     if as_gap:
         canvas.log_scale(axes, "y", min(low, TARGET_GAP), max(high, 10 * TARGET_GAP))
-        draw_target(axes)
-    elif low > 0:
-        canvas.log_scale(axes, "y", low, high)
+    elif low >= 0 and high > words.GAP_FLOOR:  # On separated data, J falls without end.
+        canvas.log_scale(axes, "y", max(low, words.GAP_FLOOR), high)
 
 
-def _draw_band(axes: Axes, band: Band, style: dict[str, Any]) -> Any:
+def _draw_band(axes: Axes, band: Band, style: dict[str, Any]) -> Artist:
     if (band.low < band.high).any():
         axes.fill_between(band.x, band.low, band.high, color=style["color"], alpha=0.18, lw=0)
     return axes.plot(band.x, band.median, markevery=[-1], **style)[0]

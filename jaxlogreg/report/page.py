@@ -42,6 +42,7 @@ def write_report(results: Results, directory: Path) -> None:
         objectives=len(contests) > 1 and standings.objectives_table(contests, results.best),
         validation=validation,
         boundary=boundary,
+        checks=[(check, standings.gradient_table(check)) for check in results.gradient_checks],
         runs=standings.runs_table(results.runs),
     )
     write_atomically(Path(directory) / "report.html", page.encode(errors="backslashreplace"))

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from jaxlogreg.report import canvas, words
 from jaxlogreg.report.canvas import Plot
-from jaxlogreg.report.convergence import draw_target, entry_styles
-from jaxlogreg.study.ranking import TARGET_GAP, Contest, Entry, Trial
+from jaxlogreg.report.convergence import GAP, entry_styles
+from jaxlogreg.study.ranking import Contest, Entry, Trial
 
 _SHELF = 1.06  # the height, in axes, of the row of rates that have no value to show
 
@@ -20,20 +20,13 @@ def sensitivity_plots(contest: Contest) -> Iterator[Plot]:
     """Passes to the target and the final gap against the rate, if some optimizer tried several."""
     trials = [trial for entry in entry_styles(contest) for trial in by_rate(entry).values()]
     if any(0 < trial.passes < math.inf for trial in trials):
-        figure, _ = _draw(contest, "passes to the target", "not reached", lambda t: t.passes)
-        caption = (
-            "A wide valley is an optimizer that is easy to tune. The ring marks its best rate."
-        )
+        figure = _draw(contest, "passes to the target", "not\nreached", lambda trial: trial.passes)
+        caption = "A wide valley is an optimizer that is easy to tune. A ring marks its best rate."
         yield Plot("sensitivity-passes", figure, caption)
-    if not any(trial.gap < math.inf for trial in trials):
-        return
-    if contest.has_optimum:
-        figure, axes = _draw(contest, "final J \N{MINUS SIGN} J*", "diverged", _gap)
-        if axes.get_ylim()[0] < TARGET_GAP < axes.get_ylim()[1]:
-            draw_target(axes)
-    else:
-        figure, _ = _draw(contest, "final J", "diverged", _cost)
-    yield Plot("sensitivity-gap", figure, "Where each rate ended, converged or out of budget.")
+    if any(trial.gap < math.inf for trial in trials):
+        measure, value = (GAP, _gap) if contest.has_optimum else ("J", _cost)
+        figure = _draw(contest, f"final {measure}", "diverged", value)
+        yield Plot("sensitivity-gap", figure, "Where each rate ended, converged or out of budget.")
 
 
 def by_rate(entry: Entry) -> dict[float, Trial]:
@@ -56,9 +49,7 @@ def _cost(trial: Trial) -> float:
     return float(np.median(costs))
 
 
-def _draw(
-    contest: Contest, ylabel: str, missing: str, value: Callable[[Trial], float]
-) -> tuple[Figure, Axes]:
+def _draw(contest: Contest, ylabel: str, missing: str, value: Callable[[Trial], float]) -> Figure:
     names, styles = words.name_entries(contest), entry_styles(contest)
     tuned = {entry: trials for entry in styles if (trials := by_rate(entry))}
     figure, axes = canvas.new_axes("learning rate", ylabel)
@@ -80,10 +71,9 @@ def _draw(
             shelved += 1
     if shelved:
         middle = _SHELF + 0.02 * (shelved - 1)
-        label = missing.replace(" ", "\n")
-        axes.text(-0.02, middle, label, transform=axes.transAxes, ha="right", va="center", size=7)
+        axes.text(-0.02, middle, missing, transform=axes.transAxes, ha="right", va="center", size=7)
     canvas.add_legend(figure, lines)
-    return figure, axes
+    return figure
 
 
 def _shelve(axes: Axes, rates: np.ndarray, row: int, style: dict[str, Any]) -> None:

@@ -3,11 +3,12 @@
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from jaxlogreg.report import words
-from jaxlogreg.report.cautions import entry_cautions, penalty_cautions
+from jaxlogreg.report.cautions import penalty_cautions, trial_cautions, tuning_cautions
 from jaxlogreg.report.text import printable
 from jaxlogreg.study.ranking import (
     LEADING_ENTRIES,
@@ -23,7 +24,16 @@ from jaxlogreg.study.results import RunRecord
 
 Row = dict[str, str]  # cells by header
 
-WORD_COLUMNS = {"#", "objective", "optimizer", "setting", "best setting", "status", "message"}
+WORD_COLUMNS = {
+    "#",
+    "objective",
+    "optimizer",
+    "setting",
+    "best setting",
+    "status",
+    "message",
+    "coordinate",
+}
 TARGET = np.format_float_scientific(TARGET_GAP, trim="-", exp_digits=1)
 _MOST_RUNS = 1000
 
@@ -40,7 +50,9 @@ class Table:
     def headers(self) -> list[str]:
         """Of the columns that have something to say."""
         blank = ("", words.NOTHING)
-        return [h for h in self.rows[0] if any(row[h] not in blank for row in self.rows)]
+        return [
+            h for h in next(iter(self.rows), ()) if any(row[h] not in blank for row in self.rows)
+        ]
 
 
 def ranking_table(contest: Contest, objective: str) -> Table:
@@ -58,13 +70,14 @@ def ranking_table(contest: Contest, objective: str) -> Table:
         }
         for place, entry in enumerate(entries, start=1)
     ]
+    shown = {entry: names[entry] for entry in entries}
     caption = [_rule(contest), _averages(entries[0].best), _left_out(contest.entries, entries)]
     return Table(
         title=f"Optimizers at {objective}" if objective else "Optimizers",
         rows=rows,
         caption=" ".join(filter(None, caption)),
         marked=0 if len(entries) > 1 else None,
-        cautions=entry_cautions({entry: names[entry] for entry in entries}),
+        cautions=[*tuning_cautions(shown), *trial_cautions((n, e.best) for e, n in shown.items())],
     )
 
 
@@ -91,7 +104,9 @@ def objectives_table(contests: Sequence[Contest], best: int | None) -> Table:
         _left_out(contests, shown),
     ]
     marked = next((row for row, contest in enumerate(shown) if contest.holds(best)), None)
-    cautions = penalty_cautions(contests, best)
+    cautions = penalty_cautions(contests, best) + trial_cautions(
+        (names[c], models[c]) for c in shown
+    )
     return Table("Objectives", rows, " ".join(filter(None, caption)), marked, cautions)
 
 
@@ -118,6 +133,24 @@ def runs_table(runs: Sequence[RunRecord]) -> Table:
     return Table("Every run", rows, _left_out(runs, shown))
 
 
+def gradient_table(check: dict[str, Any]) -> Table:
+    """A stored gradient check, coordinate by coordinate."""
+    rows = [
+        {
+            "coordinate": printable(row["name"]),
+            **{
+                way: words.number(row[way], ".9g")
+                for way in ("autodiff", "analytic", "differences")
+            },
+            "error": words.number(row["error"], ".1e"),
+        }
+        for row in check["coordinates"][:LEADING_ENTRIES]
+    ]
+    title = f"{len(rows):,} of {words.plural(check['parameters'], 'coordinate')}"
+    caption = f"At the point '{check['point']}'. The points tried: {', '.join(check['points'])}."
+    return Table(title, rows, caption)
+
+
 def _chosen(run: RunRecord) -> Traits:
     """What the grids chose for a run, less the optimizer's name and whole sections."""
     single = {
@@ -139,7 +172,7 @@ def _rule(contest: Contest) -> str:
     if len(contest.trials) == 1:
         return target
     measure = "gap" if contest.has_optimum else "J"
-    return f"{target} Ranked by passes over the data to reach it, then by final {measure}."
+    return f"{target} Ranked by passes over the data to reach it and stay, then by final {measure}."
 
 
 def _averages(trial: Trial) -> str:

@@ -14,6 +14,8 @@ from jaxlogreg.report.cautions import COMPLEXITY
 from jaxlogreg.report.standings import best_model
 from jaxlogreg.study.ranking import Contest, validation_loss
 
+_LABELS = {"l2": "penalty l2", "l1": "penalty l1", "data.degree": "polynomial degree"}
+
 
 def validation_plots(contests: Sequence[Contest], best: int | None) -> Iterator[Plot]:
     """One figure, if rows were held out and a penalty or the degree has a grid."""
@@ -23,7 +25,7 @@ def validation_plots(contests: Sequence[Contest], best: int | None) -> Iterator[
     if not varied:
         return
     key = varied[0]
-    figure, axes = canvas.new_axes(words.last(key), "validation log loss")
+    figure, axes = canvas.new_axes(_LABELS[key], "validation log loss")
     _scale(axes, key, [contest.traits[key] for contest in scored])
 
     families = _families(scored, key)
@@ -37,13 +39,7 @@ def validation_plots(contests: Sequence[Contest], best: int | None) -> Iterator[
         legend.append((ring, f"chosen: {words.spell({key: chosen.traits[key]})}"))
     if legend:
         canvas.add_legend(figure, legend)
-
-    # Overfitting can be so bad that it would flatten the valley, which is the point of the figure.
-    lowest = min(losses.values())
-    bottom, top = axes.get_ylim()
-    ceiling = max(4 * lowest, 1.1 * sorted(losses[c] for c in scored)[len(scored) // 2])
-    if top > ceiling:
-        axes.set_ylim(max(bottom, lowest - 0.15 * (ceiling - lowest)), ceiling)
+    _frame_valley(axes, [losses[contest] for contest in scored])
     over = words.repeats(best_model(scored[0]).runs)
     spread = f" Mean and standard error over {over}." if over else ""
     yield Plot("validation", figure, f"Log loss on the held-out rows, with no penalty.{spread}")
@@ -63,6 +59,15 @@ def _scale(axes: Axes, key: str, values: Sequence[float]) -> None:
         axes.locator_params(axis="x", integer=True)
     else:
         canvas.log_scale(axes, "x", min(filter(None, values)), max(values), zero=0 in values)
+
+
+def _frame_valley(axes: Axes, losses: Sequence[float]) -> None:
+    """Let wild overfitting leave through the top, since it would flatten all the rest."""
+    low = min(losses)
+    high = max(loss for loss in losses if loss <= max(4 * low, 1))
+    if high < max(losses):
+        room = max(high - low, 0.2 * high)
+        axes.set_ylim(low - 0.25 * room, high + 0.4 * room)
 
 
 def _draw(axes: Axes, contests: Sequence[Contest], key: str, style: dict[str, Any]) -> Any:

@@ -4,9 +4,12 @@ import math
 from collections.abc import Sequence
 
 from jaxlogreg.report import words
+from jaxlogreg.report.cautions import remark
 from jaxlogreg.report.standings import who
+from jaxlogreg.report.text import printable
 from jaxlogreg.study.ranking import Contest, started, validation_loss
 from jaxlogreg.study.results import Results, RunRecord
+from jaxlogreg.training.result import Status
 
 
 def count_runs(runs: Sequence[RunRecord]) -> str:
@@ -58,4 +61,8 @@ def best_model(results: Results, contests: Sequence[Contest]) -> str:
         mean = "mean " * (len(trial.runs) > 1)
         reason = f"{mean}validation log loss ({validation_loss(trial.runs):.4f})"
     by = f", by {reason}" * (len(results.runs) > 1)
-    return f"Best model{by}: {', '.join(filter(None, name))}, with {scores}."
+    sentence = f"Best model{by}: {', '.join(filter(None, name))}, with {scores}."
+    if run.fit.status == Status.CONVERGED:
+        return sentence
+    why = "" if remark(run.fit) else printable(run.fit.message)  # A table's warning has the rest.
+    return f"{sentence} It did not converge. {why}".strip()

@@ -21,15 +21,24 @@ def name_optimizer(traits: Traits) -> str:
 
 
 def name_entries(contest: Contest) -> dict[Entry, str]:
-    """`sgd`, or `sgd (momentum=0.9)` beside another sgd: only what tells namesakes apart."""
+    """`sgd (momentum=0.9)`: the arguments written out, and whatever else tells namesakes apart."""
     namesakes = defaultdict(list)
     for entry in contest.entries:
         namesakes[name_optimizer(entry.traits)].append(entry)
     names = {}
     for name, entries in namesakes.items():
         for entry, own in zip(entries, differences([e.traits for e in entries]), strict=True):
-            names[entry] = f"{name} ({spell(own)})" if own else name
+            said = spell(_arguments(entry.traits) | own)
+            names[entry] = f"{name} ({said})" if said else name
     return names
+
+
+def _arguments(traits: Traits) -> Traits:
+    return {
+        key: value
+        for key, value in traits.items()
+        if key.startswith("optimizer.") and not key.endswith(".name") and value not in (None, TUNED)
+    }
 
 
 def name_contests(contests: Sequence[Contest]) -> dict[Contest, str]:
@@ -55,6 +64,8 @@ def _spell_one(key: str, value: Any) -> str:
     if key == "data.source" and isinstance(value, str):
         return printable(PurePath(value).name)
     name = "lr" if last(key) == "learning_rate" else last(key)
+    if value is True and key.startswith("optimizer."):
+        return name
     return f"{name} {TUNED}" if value == TUNED else f"{name}={short(value)}"
 
 

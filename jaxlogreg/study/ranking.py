@@ -4,9 +4,9 @@ Runs are sorted into three levels. A `Contest` holds those with the same data, l
 An `Entry` is one optimizer in a contest. A `Trial` is an entry at one point of its tuning grid,
 and holds the repeats: runs that differ only in seed or fold.
 
-Trials are ordered by the median number of data passes to J - J* <= TARGET_GAP, and then by the
-median final gap. An entry is as good as its best trial. Where there is no J*, the lowest J that
-any run ended with on the same rows stands in for it.
+Trials are ordered by the median number of data passes until J - J* <= TARGET_GAP for good, and
+then by the median final gap. An entry is as good as its best trial. Where there is no J*, the
+lowest J that any run ended with on the same rows stands in for it.
 """
 
 import math
@@ -16,8 +16,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from jaxlogreg.study.results import RunRecord
-from jaxlogreg.training.result import Status
+from jaxlogreg.training.result import History, Status
 
 TARGET_GAP = 1e-6
 # Timing a run alone forgoes the speed of a grid, so only so much is timed and reported in full.
@@ -36,7 +38,7 @@ class Repeat(NamedTuple):
 
     position: int  # among all runs
     run: RunRecord
-    passes: float  # when it first met the target gap; inf if it never did
+    passes: float  # from which it stayed within the target gap; inf if it ended outside
     gap: float
 
 
@@ -163,13 +165,18 @@ def _measure(runs: Sequence[RunRecord]) -> Iterator[Repeat]:
         lowest[run.objective] = min(run.fit.cost, lowest.get(run.objective, math.inf))
     for position, run in enumerate(runs):
         if _usable(run):
-            history = run.fit.history
             goal = lowest[run.objective] if run.optimum is None else run.optimum
-            within = history.passes[history.cost.astype(float) - goal <= TARGET_GAP]
             gap = run.fit.cost - goal if run.gap is None else run.gap
-            yield Repeat(position, run, float(within[0]) if within.size else math.inf, gap)
+            yield Repeat(position, run, _passes_to_stay(run.fit.history, goal), gap)
         elif started(run):
             yield Repeat(position, run, math.inf, math.inf)
+
+
+def _passes_to_stay(history: History, goal: float) -> float:
+    """An unstable rate can dip into the target by luck, so only the last arrival counts."""
+    within = history.cost.astype(float) - goal <= TARGET_GAP
+    staying = history.passes[np.logical_and.accumulate(within[::-1])[::-1]]
+    return float(staying[0]) if staying.size else math.inf
 
 
 def _objective(run: RunRecord) -> Traits:

@@ -37,7 +37,10 @@ def test_convergence_shows_the_gap_against_each_clock():
 
 def test_a_run_with_no_time_of_its_own_is_not_drawn_against_seconds():
     (contest,) = rank([record("alone", timed=True), record("batched")])
-    assert list(curves(by_name(convergence_plots(contest))["convergence-seconds"])) == ["alone"]
+    assert list(curves(by_name(convergence_plots(contest))["convergence-seconds"])) == [
+        "alone",
+        "target",
+    ]
     assert "convergence-seconds" not in by_name(convergence_plots(*rank([record("batched")])))
 
 

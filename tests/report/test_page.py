@@ -7,6 +7,7 @@ import matplotlib
 import matplotlib.image
 import pytest
 
+from jaxlogreg import check_gradient
 from jaxlogreg.report.page import write_report
 from tests.report.made_up import disc, diverged, never_started, record, results, tuned
 
@@ -25,6 +26,9 @@ class Page(HTMLParser):
     def handle_data(self, data):
         self.text += data
 
+    def handle_endtag(self, tag):
+        self.text += "|" * (tag == "td")
+
 
 def svg_texts(path):
     return [text.text for text in ElementTree.parse(path).iterfind(".//{*}text")]
@@ -42,12 +46,15 @@ def full(tmp_path_factory):
         ]
     ]
     runs += [tuned(script, 0.01, l2=0.1, log_loss=0.5), diverged(dollars, 10.0, l2=0.1)]
+    check = check_gradient(lambda theta: theta @ theta, lambda theta: -2 * theta, [1.5])
+    named = [row._replace(name=script)._asdict() for row in check.coordinates]
     everything = " ".join(HOSTILE)
     study = results(
         runs,
         name=everything,
         config_text=f"target: </pre>{everything}",
         data_summary=[everything],
+        gradient_checks=[check.to_dict() | {"coordinates": named}],
         provenance={script: {script: [script]}},
         picture=disc(names=(script, dollars), classes=(names[2], "bell\x07")),
     )
@@ -83,6 +90,12 @@ def test_labels_stay_text_on_the_page_and_in_figures(full):
 
 def test_the_page_gives_the_messages_of_runs_that_are_not_the_best_setting(full):
     assert "J blew up." in Page(full).text
+
+
+def test_the_page_gives_the_gradient_check_by_coordinate(full):
+    text = Page(full).text
+    assert "Failed." in text
+    assert f"{HOSTILE[0]}|3|-3|3|" in text
 
 
 def test_the_callers_matplotlib_settings_neither_matter_nor_change(tmp_path):

@@ -1,10 +1,10 @@
 import io
 import re
-from dataclasses import replace
 
 import pytest
 from rich.console import Console
 
+import jaxlogreg
 from jaxlogreg.report.terminal import print_results
 from jaxlogreg.report.text import plain_console, printable
 from tests.report.made_up import diverged, never_started, record, results, tuned
@@ -39,24 +39,24 @@ def test_a_row_holds_the_best_setting_and_its_measures(show):
     assert "Warning" not in text
 
 
-def test_namesakes_are_told_apart_by_what_differs_and_nothing_else(show):
+def test_labels_give_the_arguments_and_what_else_tells_namesakes_apart(show):
     schedule = {"name": "cosine_decay_schedule", "init_value": 0.1, "decay_steps": 50}
     chain = [{"name": "clip", "max_delta": 1.0}, {"name": "sgd", "learning_rate": 0.1}]
     text = show(
-        tuned("sgd", 0.1, {"momentum": None, "nesterov": False}),
-        tuned("sgd", 0.1, {"momentum": 0.9, "nesterov": False}),
-        tuned("adam", 0.1, {"b1": 0.9}, batch_size=8),
-        tuned("adam", 0.1, {"b1": 0.9}, batch_size=64),
+        tuned("sgd", 0.1, {"momentum": None}),
+        tuned("sgd", 0.1, {"momentum": 0.9, "nesterov": True}),
+        tuned("adam", 0.1, batch_size=8),
+        tuned("adam", 0.1, batch_size=64),
         record({"name": "adam", "learning_rate": schedule}),
         record({"chain": chain}),
     )
     assert [row[0] for row in rows(text)] == [
         "sgd",
-        "sgd (momentum=0.9)",
+        "sgd (momentum=0.9, nesterov)",
         "adam (batch_size=8)",
         "adam (batch_size=64)",
-        "adam + cosine_decay_schedule",
-        "clip + sgd",
+        "adam + cosine_decay_schedule (init_value=0.1, decay_steps=50)",
+        "clip + sgd (max_delta=1)",
     ]
 
 
@@ -79,10 +79,15 @@ def test_a_diverged_optimizer_shows_its_message_and_no_edge(show):
     assert re.findall("Warning: (.*)", text) == ["gd: J blew up."]
 
 
-def test_leaving_the_target_again_is_flagged(show):
-    run = record("adam")
-    bounced = replace(run, gap=0.01)
-    assert "adam: It met the target and left it again" in show(bounced, record("gd"))
+def test_weight_decay_is_flagged_and_a_routine_message_is_not(show):
+    X, y = [[0], [0], [0], [1], [1], [1]], [0, 0, 1, 0, 1, 1]
+    runs = []
+    for name, steps in [("adam", 5), ("adam", 5000), ("adamw", 5)]:
+        real = jaxlogreg.fit(X, y, optimizer={"name": name, "learning_rate": 0.1}, max_steps=steps)
+        runs.append(record(name, status=real.status, message=real.message, max_steps=steps))
+    assert [run.fit.status for run in runs] == ["max_steps", "converged", "max_steps"]
+    (warning,) = re.findall("Warning: (.*)", show(*runs))
+    assert re.fullmatch("adamw: .* minimises something other than J.*", warning)
 
 
 def test_the_share_of_seeds_that_reached_the_target_is_shown(show):

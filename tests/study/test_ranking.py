@@ -39,6 +39,12 @@ def test_meeting_the_target_does_not_count_for_a_run_that_then_diverges():
     assert standing(contest) == ["gd", "adam"]
 
 
+def test_only_the_last_arrival_at_the_target_counts():
+    back, gone = record("back", shrink=0.01), record("gone", shrink=0.01)
+    back.fit.history.cost[7] = gone.fit.history.cost[-1] = 0.3
+    assert [entry.best.passes for entry in rank([back, gone])[0].entries] == [8, math.inf]
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_each_optimizer_stands_at_its_best_median_whatever_the_order_of_runs(seed):
     draw = random.Random(seed)

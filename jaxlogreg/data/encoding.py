@@ -103,7 +103,7 @@ class Encoder(Schema):
     def transform(self, rows: Any, *, strict: bool = True) -> Any:
         """X in the file's units. Unless `strict`, an unseen level counts as the baseline."""
         X, gaps = self.transform_with_gaps(rows, strict=strict)
-        refuse_cells(gaps, gaps.to_numpy(), "the value is missing; fill it in, or drop the row")
+        refuse_cells(gaps, gaps.to_numpy(bool), "the value is missing; fill it in, or drop the row")
         return X
 
     def transform_with_gaps(
@@ -112,7 +112,7 @@ class Encoder(Schema):
         """X, and where cells are missing and not imputed. X has zeros for those."""
         if self.indices:
             matrix = self._sparse_matrix(rows, self.indices.count)
-            return matrix, pd.DataFrame(index=range(matrix.shape[0]), dtype=bool)
+            return matrix, pd.DataFrame(index=range(matrix.shape[0]))
         if not isinstance(rows, pd.DataFrame):
             raise ValueError(
                 f"this model needs a table of named columns, not {type(rows).__name__}"

@@ -74,7 +74,7 @@ def _sniff(lines: list[str], decimal: str | None) -> str:
     """The separator that splits most lines into the same number of cells."""
 
     def evenness(separator: str) -> float:
-        widths = Counter(len(row.cells) for row in _split(lines, separator, strict=False))
+        widths = Counter(len(r.cells) for r in _split(lines, separator, strict=False) if r.width)
         width, count = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
         share = count / widths.total() if width > 1 else 0
         return share if separator != " " else 0.1 * (share > 0.8)  # Any text has spaces.
@@ -95,8 +95,8 @@ def _split(lines: Iterable[str], separator: str, *, strict: bool = True) -> Iter
                 return
             if cells and cells[-1].endswith(_END):
                 end = start - 1
-            elif len(cells) > 1 or (cells and cells[0].strip()):
-                yield Row(start, cells)
+            else:
+                yield Row(start, cells or [""])
     if strict:
         raise ValueError(f"row {end + 1}: a quote is left open; close it, or remove it")
 
@@ -119,10 +119,11 @@ def _table(
         header = filled[0] if dialect.header else None
     if header:
         body = [row for row in head if row.number > header.number]
-        names = [""] * has_row_names(header, body) + list(map(label, header.cells[: header.width]))
+        unnamed = has_row_names(header, [row for row in body if row.width])
+        names = [""] * unnamed + [label(cell) for cell in header.cells[: header.width]]
     else:
         body = list(itertools.dropwhile(lambda row: label(row.cells[0]).startswith("#"), head))
-        names = [""] * max((row.width for row in body[:10]), default=1)
+        names = [""] * max([1, *(row.width for row in body[:10])])
     cells = collect(_even(itertools.chain(body, rows), len(names)), len(names))
     return _named(cells, names, header)
 
@@ -136,7 +137,7 @@ def refuse_too_wide(columns: int) -> None:
 
 
 def _even(rows: Iterable[Row], width: int) -> Iterator[Row]:
-    """Rows of exactly `width` cells. Only empty cells may be surplus."""
+    """Rows of exactly `width` cells. Only empty cells may be surplus. Blank lines are skipped."""
     for row in rows:
         if len(row.cells) == width:
             yield row

@@ -18,7 +18,7 @@ from jaxlogreg.data.limits import MAX_COLUMNS
 from jaxlogreg.data.names import numbered, quoted
 from jaxlogreg.data.settings import DataSettings, Dialect, Label, Missing
 from jaxlogreg.data.sources import read_source
-from jaxlogreg.schema import Count, Number, Schema, SettingError
+from jaxlogreg.schema import Count, Flag, Number, Schema, SettingError
 from jaxlogreg.study.files import read_json, write_json
 from jaxlogreg.training.labels import MAX_CLASSES
 from jaxlogreg.training.result import Fit, class_probabilities, likeliest, logits
@@ -38,6 +38,7 @@ class SavedModel(Schema):
 
     target: str
     labels: Annotated[list[Label], Field(min_length=2, max_length=MAX_CLASSES)]
+    intercept: Flag
     coefficients: dict[str, Any]  # by term, in the file's units; a list by class if multinomial
     encoder: Encoder
     missing: Missing
@@ -52,6 +53,7 @@ class SavedModel(Schema):
         return cls(
             target=dataset.target_name,
             labels=dataset.classes.tolist(),
+            intercept=fit.settings["intercept"],
             coefficients=dict(zip(terms, fit.theta.tolist(), strict=True)),
             encoder=encoder.model_copy(update={"scaling": None}),
             missing=settings.missing,
@@ -73,6 +75,10 @@ class SavedModel(Schema):
             raise SettingError(("labels",), "should be distinct, and of one kind")
         if self.encoder.scaling:
             raise SettingError(("encoder", "scaling"), "has no place here")
+        if any((f.fill is None) == (self.missing == "impute") for f in self.encoder.features):
+            raise SettingError(
+                ("missing",), "should be impute if, and only if, features have fills"
+            )
         if strangers := set(self._terms) ^ set(self.coefficients):
             problem = f"do not match the encoder's terms, at {quoted(min(strangers))}"
             raise SettingError(("coefficients",), problem)
@@ -106,27 +112,27 @@ class SavedModel(Schema):
         """The probability of each of `classes`: `(m, k)`, also for k = 2."""
         return self._predictions(X, self.dialect.decimal).probabilities
 
-    def _predictions(self, rows: Any, decimal: str | None) -> Predictions:
+    def _predictions(self, rows: Any, decimal: str | None, blank: Any = False) -> Predictions:
+        """Rows that are `blank` in a file are no error: they keep the output aligned with it."""
         X, gaps = self.encoder.transform_with_gaps(self._with_names(rows), decimal=decimal)
         if self.missing == "error":
             problem = "the value is missing; fill it in, or train with data.missing=impute"
-            refuse_cells(gaps, gaps.to_numpy(), problem)
+            refuse_cells(gaps, gaps.to_numpy(bool) & ~np.c_[blank], problem)
         theta = np.array([self.coefficients[term] for term in self._terms], float)
         with np.errstate(all="ignore"):
-            z = logits(theta, X, intercept=len(theta) > len(self.encoder.terms))
+            z = logits(theta, X, intercept=self.intercept)
         if not np.isfinite(z).all():
             row = gaps.index[np.argwhere(~np.isfinite(z))[0, 0]]
             raise ValueError(f"row {row}: the values are too large to predict from")
         labels, probabilities = self.classes[likeliest(z)], class_probabilities(z)
-        if (dropped := gaps.to_numpy().any(axis=1)).any():
+        if (dropped := gaps.to_numpy(bool).any(axis=1)).any():
             labels = labels.astype(object)
             labels[dropped], probabilities[dropped] = None, np.nan
         return Predictions(labels, probabilities)
 
     @cached_property
     def _terms(self) -> list[str]:
-        intercept = "intercept" in self.coefficients and "intercept" not in self.encoder.terms
-        return ["intercept"] * intercept + list(self.encoder.terms)
+        return ["intercept"] * self.intercept + list(self.encoder.terms)
 
     def _with_names(self, rows: Any) -> Any:
         """If training had no header, nameless columns go by position. The target is optional."""
@@ -192,10 +198,9 @@ def predict_file(model: SavedModel, source: str, changes: dict[str, Any]) -> Pre
             if not encoder.indices:
                 raise ValueError("this is a LIBSVM file, and the model was trained on a table")
             rows = columns_of(table.matrix, encoder.indices.first, encoder.indices.count)
-        else:
-            rows = table.cells
-            filled = without_empty_rows(rows)  # Those within the table keep it aligned.
-            rows = filled if model.missing == "error" else rows.loc[: filled.index.max()]
-            if not table.named and model.unnamed_width:
-                rows = rows.set_axis(range(rows.shape[1]), axis=1)
-        return model._predictions(rows, dialect.decimal)
+            return model._predictions(rows, None)
+        filled = without_empty_rows(table.cells).index
+        rows = table.cells[table.cells.index <= max(filled[-1:], default=0)]
+        if not table.named and model.unnamed_width:
+            rows = rows.set_axis(range(rows.shape[1]), axis=1)
+        return model._predictions(rows, dialect.decimal, blank=~rows.index.isin(filled))

@@ -1,0 +1,172 @@
+"""The commands `fit` and `predict`."""
+
+import csv
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jaxlogreg.cli.common import (
+    FAILED,
+    INTERRUPTED,
+    AsJson,
+    Overrides,
+    PluginFiles,
+    chatter_to_stderr,
+    print_json,
+)
+
+if TYPE_CHECKING:
+    from jaxlogreg.study.saved_model import Predictions
+    from jaxlogreg.study.single import Analysis
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA",
+        help="Delimited text, Parquet, xlsx, npy, npz or LIBSVM; or breast_cancer, digits, wine.",
+    ),
+]
+
+
+def fit(
+    data: Data,
+    overrides: Overrides = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="What to predict. Default: the last column."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="model.json", help="Save the model, for `predict`.")
+    ] = None,
+    plugin: PluginFiles = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit one model, and print its coefficients and metrics.
+
+    For example: jaxlogreg fit admissions.csv --target admit 'data.categorical=[rank]'
+    """
+    from jaxlogreg.report.coefficients import print_analysis
+    from jaxlogreg.report.text import plain_console, print_line
+    from jaxlogreg.study.config import read_single
+    from jaxlogreg.study.plugins import load_plugins
+    from jaxlogreg.study.single import analyse
+    from jaxlogreg.training.devices import use_compilation_cache
+
+    with chatter_to_stderr():
+        use_compilation_cache()
+        config = {"data": {"source": data, "target": target}}
+        point = read_single(config, overrides or (), load_plugins(plugin))
+        _refuse_overwriting(out, [point.data.source, *(plugin or ())])
+        analysis = analyse(point)
+    status = analysis.fit.status
+    saved = out if status != "diverged" else None
+    if saved:
+        analysis.model().save(saved)
+    if as_json:
+        print_json(_analysis_as_json(analysis))
+    else:
+        console = plain_console()
+        print_analysis(analysis, console)
+        if out:
+            print_line(console, f"Model: {saved or 'not saved, since the run diverged'}")
+    if status != "converged":
+        raise typer.Exit(INTERRUPTED if status == "interrupted" else FAILED)
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.json.")],
+    data: Data,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="Any of data.separator, decimal, encoding or header that is not as in training.",
+            show_default=False,
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: standard output.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Apply a saved model, as CSV with a row for each row of DATA."""
+    from jaxlogreg.study.files import write_atomically
+    from jaxlogreg.study.saved_model import load, predict_file
+
+    _refuse_overwriting(out, [model, data])
+    saved = load(model)
+    predictions = predict_file(saved, data, _dialect_changes(overrides or ()))
+    labels = predictions.labels.tolist()
+    if dropped := labels.count(None):
+        note = f"note: no prediction for {dropped:,} of {len(labels):,} rows, which lack values"
+        print(note, file=sys.stderr)
+    if out:
+        write_atomically(out, _as_csv(predictions, saved.labels, shown=False))
+    if as_json:
+        probabilities = predictions.probabilities
+        print_json({"classes": saved.labels, "predictions": labels, "probabilities": probabilities})
+    elif not out:
+        typer.echo(_as_csv(predictions, saved.labels, shown=sys.stdout.isatty()), nl=False)
+
+
+def _refuse_overwriting(out: Path | None, inputs: Sequence[Any]) -> None:
+    if out and out.is_dir():
+        raise ValueError(f"--out {out} is a folder; name a file")
+    files = [Path(each) for each in inputs if isinstance(each, str | Path)]
+    if out and out.exists() and any(file.exists() and out.samefile(file) for file in files):
+        raise ValueError(f"--out {out} would overwrite an input; name another file")
+
+
+def _dialect_changes(overrides: Sequence[str]) -> dict[str, Any]:
+    from jaxlogreg.data.settings import Dialect
+    from jaxlogreg.study.overrides import parse_override
+
+    changes = {}
+    for override in map(parse_override, overrides):
+        if override.path not in [("data", key) for key in Dialect.model_fields]:
+            allowed = ", ".join(f"data.{key}" for key in Dialect.model_fields)
+            raise ValueError(f"{override}: predict takes only {allowed}")
+        changes[override.path[1]] = override.value
+    return changes
+
+
+def _as_csv(predictions: "Predictions", classes: list[Any], *, shown: bool) -> bytes:
+    """Labels stay text in a spreadsheet, and in the terminal where they are `shown`."""
+    from jaxlogreg.report.text import printable
+    from jaxlogreg.study.files import spreadsheet_safe
+
+    names = {each: printable(each) if shown else str(each) for each in classes}
+    cells = {each: spreadsheet_safe(name) for each, name in names.items()}
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["prediction", *(f"p_{name}" for name in names.values())])
+    writer.writerows(
+        [""] * (1 + len(row)) if label is None else [cells[label], *row]
+        for label, row in zip(*(array.tolist() for array in predictions), strict=True)
+    )
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _analysis_as_json(analysis: "Analysis") -> dict[str, Any]:
+    fit, inference = analysis.fit, analysis.inference
+
+    def by_term(values: Any) -> dict[str, Any]:
+        return dict(zip(analysis.terms, values.tolist(), strict=True))
+
+    return {
+        "status": fit.status,
+        "message": fit.message,
+        "steps": fit.steps,
+        "cost": fit.cost,
+        "rows": analysis.rows,
+        "classes": fit.classes,
+        "coefficients": by_term(fit.theta),
+        "standard_errors": by_term(inference.standard_errors) if inference else None,
+        "metrics": analysis.scores,
+        "validation": analysis.validation,
+        "data": analysis.design.dataset.summary,
+    }

@@ -1,0 +1,106 @@
+"""One model from one data set, with what a statistician would ask of it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import xlogy
+
+from jaxlogreg.data.settings import DataSettings
+from jaxlogreg.model.inference import MAX_PARAMETERS, Inference, infer
+from jaxlogreg.model.losses import logistic
+from jaxlogreg.study.config import Point
+from jaxlogreg.study.metrics import metrics
+from jaxlogreg.study.saved_model import SavedModel
+from jaxlogreg.study.tasks import Design, Designs, job_of, tasks_of
+from jaxlogreg.training.devices import refuse_missing_device
+from jaxlogreg.training.engine import train
+from jaxlogreg.training.result import Fit, Status, logits
+from jaxlogreg.training.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    fit: Fit  # in the file's units; if multinomial and unpenalised, against the first class
+    design: Design
+    data: DataSettings
+    inference: Inference | None
+    no_inference: str | None  # why there are no standard errors
+    rows: int  # trained on
+    scores: dict[str, float]  # on those rows: deviance, null_deviance, aic, log_loss, accuracy, auc
+    validation: dict[str, float] | None
+
+    @property
+    def terms(self) -> list[str]:
+        return ["intercept"] * self.fit.settings["intercept"] + list(self.design.encoder.terms)
+
+    @property
+    def penalised(self) -> bool:
+        return bool(self.fit.settings["l1"] or self.fit.settings["l2"])
+
+    def model(self) -> SavedModel:
+        return SavedModel.of(self.fit, self.design.encoder, self.design.dataset, self.data)
+
+
+def analyse(point: Point) -> Analysis:
+    settings, [task] = point.settings, tasks_of(point)
+    refuse_missing_device(settings.device)
+    design = Designs().of(task)
+    dataset, encoder = design.dataset, design.encoder
+    [(_, fit)] = train(design.examples(), [job_of(task, design)])
+
+    X, targets = encoder.transform(dataset.rows, strict=False), dataset.targets
+    weights = np.ones(len(targets)) if dataset.weights is None else dataset.weights
+    training = np.ones(len(targets), bool) if design.folds is None else design.folds != task.fold
+    theta = encoder.to_file_units(fit.theta.astype(float))
+    if theta.ndim == 2 and not (settings.l1 or settings.l2):
+        theta = theta - theta[:, :1]
+    inference, no_inference = None, _no_inference(fit, settings)
+    if not no_inference:
+        inference = infer(theta, X, targets, weights * training, intercept=settings.intercept)
+        theta = inference.theta
+
+    with np.errstate(all="ignore"):  # A run that diverged has logits to match.
+        z = logits(theta, X, intercept=settings.intercept)
+    scores = _scores(z[training], targets[training], weights[training], inference)
+    held_out = ~training
+    return Analysis(
+        fit=replace(fit, theta=theta, cost=scores["log_loss"] if inference else fit.cost),
+        design=design,
+        data=point.data,
+        inference=inference,
+        no_inference=no_inference,
+        rows=int(training.sum()),
+        scores=scores,
+        validation=metrics(z[held_out], targets[held_out], weights[held_out])
+        if held_out.any()
+        else None,
+    )
+
+
+def _no_inference(fit: Fit, settings: Settings) -> str | None:
+    if settings.l1 or settings.l2:
+        return "they would mislead for a penalised fit"
+    if settings.loss is not logistic:
+        return "they are for the logistic loss"
+    if fit.status != Status.CONVERGED:
+        return "they hold only at an optimum"
+    if fit.theta.size > MAX_PARAMETERS:
+        return f"they are computed for up to {MAX_PARAMETERS:,} coefficients"
+    return None
+
+
+def _scores(
+    z: np.ndarray, targets: np.ndarray, weights: np.ndarray, inference: Inference | None
+) -> dict[str, float]:
+    """Weights count as repeated rows. The null model predicts each class at its frequency."""
+    scores, total = metrics(z, targets, weights), weights.sum()
+    if z.ndim == 1:
+        counts = np.array([weights @ (1 - targets), weights @ targets])
+    else:
+        counts = np.bincount(targets, weights)
+    deviance = 2 * total * scores["log_loss"]
+    return {
+        "deviance": deviance,
+        "null_deviance": -2 * xlogy(counts, counts / total).sum(),
+        "aic": deviance + 2 * inference.rank if inference else np.nan,
+    } | scores

@@ -106,6 +106,8 @@ def _scale_cost(axes: Axes, bands: Sequence[Band], *, as_gap: bool) -> None:
         canvas.log_scale(axes, "y", min(low, TARGET_GAP), max(high, 10 * TARGET_GAP))
     elif low >= 0 and high > words.GAP_FLOOR:  # On separated data, J falls without end.
         canvas.log_scale(axes, "y", max(low, words.GAP_FLOOR), high)
+    elif low < start:
+        axes.set_ylim(low - 0.05 * (start - low), start + 0.5 * (start - low))
 
 
 def _draw_band(axes: Axes, band: Band, style: dict[str, Any]) -> Artist:

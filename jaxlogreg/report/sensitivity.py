@@ -24,7 +24,7 @@ def sensitivity_plots(contest: Contest) -> Iterator[Plot]:
         caption = "A wide valley is an optimizer that is easy to tune. A ring marks its best rate."
         yield Plot("sensitivity-passes", figure, caption)
     if any(trial.gap < math.inf for trial in trials):
-        measure, value = (GAP, _gap) if contest.has_optimum else ("J", _cost)
+        measure, value = (GAP, _gap) if contest.has_optimum else ("J", lambda trial: trial.cost)
         figure = _draw(contest, f"final {measure}", "diverged", value)
         yield Plot("sensitivity-gap", figure, "Where each rate ended, converged or out of budget.")
 
@@ -42,11 +42,6 @@ def by_rate(entry: Entry) -> dict[float, Trial]:
 
 def _gap(trial: Trial) -> float:
     return max(trial.gap, words.GAP_FLOOR)
-
-
-def _cost(trial: Trial) -> float:
-    costs = [repeat.run.fit.cost if repeat.gap < math.inf else math.inf for repeat in trial.repeats]
-    return float(np.median(costs))
 
 
 def _draw(contest: Contest, ylabel: str, missing: str, value: Callable[[Trial], float]) -> Figure:

@@ -63,10 +63,12 @@ def ranking_table(contest: Contest, objective: str) -> Table:
         {
             "#": str(place) if len(entries) > 1 else "",
             "optimizer": names[entry],
-            setting: words.spell(entry.best.tuning),
-            "status": _status(entry.best.runs),
             "passes to target": _passes(entry.best),
-            **_outcome(entry.best, as_gap=contest.has_optimum),
+            "final gap": words.gap(entry.best.gap) if contest.has_optimum else "",
+            "final J": "" if contest.has_optimum else _cost(entry.best),
+            setting: words.spell(entry.best.tuning),
+            **_effort(entry.best),
+            **_scores(entry.best),
         }
         for place, entry in enumerate(entries, start=1)
     ]
@@ -90,9 +92,10 @@ def objectives_table(contests: Sequence[Contest], best: int | None) -> Table:
     rows = [
         {
             "objective": names[contest] or "default",
+            **_scores(models[contest]),
+            "final J": _cost(models[contest]),
             **who(contest, models[contest]),
-            "status": _status(models[contest].runs),
-            **_outcome(models[contest], as_gap=False),
+            **_effort(models[contest]),
         }
         for contest in shown
     ]
@@ -122,7 +125,7 @@ def runs_table(runs: Sequence[RunRecord]) -> Table:
             "optimizer": words.name_optimizer(leaves(run.fit.settings)),
             "setting": words.spell(_chosen(run)),
             "status": str(run.fit.status) if started(run) else "never started",
-            "J": words.number(run.fit.cost, ".7g"),
+            "final J": words.number(run.fit.cost, ".7g"),
             "final gap": words.gap(run.gap),
             "steps": f"{run.fit.steps:,}",
             "val. loss": words.number(validation_loss([run]), ".4f"),
@@ -190,11 +193,6 @@ def who(contest: Contest, trial: Trial) -> Row:
     return {"optimizer": words.name_entries(contest)[entry], "setting": words.spell(trial.tuning)}
 
 
-def _status(runs: Sequence[RunRecord]) -> str:
-    statuses = {run.fit.status for run in runs}
-    return str(statuses.pop()) if len(statuses) == 1 else words.tally(runs)
-
-
 def _passes(trial: Trial) -> str:
     if np.isinf(trial.passes):
         return "not reached"
@@ -203,17 +201,25 @@ def _passes(trial: Trial) -> str:
     return words.passes(trial.passes) + share
 
 
-def _outcome(trial: Trial, *, as_gap: bool) -> Row:
-    """Where a trial's runs ended, and how well they predict."""
+def _cost(trial: Trial) -> str:
+    return words.number(trial.cost, ".7g")
+
+
+def _effort(trial: Trial) -> Row:
     fits = [run.fit for run in trial.runs]
-    cost = _median(fit.cost for fit in fits) if np.isfinite(trial.gap) else None
-    held_out = [run.validation or {} for run in trial.runs]
-    trained = [run.accuracy for run in trial.runs if not run.validation]
+    statuses = {fit.status for fit in fits}
     return {
-        **({"final gap": words.gap(trial.gap)} if as_gap else {"J": words.number(cost, ".7g")}),
+        "status": str(statuses.pop()) if len(statuses) == 1 else words.tally(trial.runs),
         "steps": words.number(_median(fit.steps for fit in fits), ",.0f"),
         "seconds": words.number(_median(fit.run_seconds for fit in fits), ".4f"),
-        "accuracy": _mean(trained, ".3f"),
+    }
+
+
+def _scores(trial: Trial) -> Row:
+    """How well a trial predicts: the held-out rows, or else those that it was trained on."""
+    held_out = [run.validation or {} for run in trial.runs]
+    return {
+        "accuracy": _mean([run.accuracy for run in trial.runs if not run.validation], ".3f"),
         "val. loss": words.number(validation_loss(trial.runs), ".4f"),
         "val. acc.": _mean([scores.get("accuracy") for scores in held_out], ".3f"),
         "val. AUC": _mean([scores.get("auc") for scores in held_out], ".3f"),

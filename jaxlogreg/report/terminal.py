@@ -32,7 +32,9 @@ def _print_table(table: standings.Table, console: Console) -> None:
     print_line(console, table.title, "bold")
     for headers in _blocks(table, console.width if console.is_terminal else math.inf):
         cells = [[row[header] for header in headers] for row in table.rows]
-        block = plain_table(headers, cells, left=len(standings.WORD_COLUMNS.intersection(headers)))
+        block = plain_table(headers, cells)
+        for column in block.columns:
+            column.justify = "left" if column.header in standings.WORD_COLUMNS else "right"
         if table.marked is not None:
             block.rows[table.marked].style = "bold"
         if not console.is_terminal:  # A log or a pipe gets each row on one line.

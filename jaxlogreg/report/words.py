@@ -76,7 +76,7 @@ def last(key: str) -> str:
 def short(value: Any) -> str:
     """A setting's value. Four digits tell the points of any sensible grid apart."""
     if isinstance(value, list):
-        return f"[{', '.join(map(short, value[:6]))}{', ...' * (len(value) > 6)}]"
+        return f"[{','.join(map(short, value[:6]))}{',...' * (len(value) > 6)}]"
     if value is None or isinstance(value, bool):
         return "null" if value is None else str(value).lower()
     return f"{value:.4g}" if isinstance(value, float) else printable(value)

@@ -56,6 +56,10 @@ class Trial:
         return statistics.median(repeat.gap for repeat in self.repeats)
 
     @property
+    def cost(self) -> float:
+        return statistics.median(run.fit.cost if _usable(run) else math.inf for run in self.runs)
+
+    @property
     def runs(self) -> list[RunRecord]:
         return [repeat.run for repeat in self.repeats]
 

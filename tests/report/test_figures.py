@@ -61,6 +61,17 @@ def test_gaps_of_zero_and_blow_ups_leave_the_axis_readable():
     assert 1e-17 < low < curves(figure)["newton"][1].min() < 0.5 < high < 1e3
 
 
+@pytest.mark.parametrize("shift", [0, -5])
+def test_without_an_optimum_the_cost_itself_is_shown_whatever_its_sign(shift):
+    runs = [record("lbfgs", shrink=0.5, optimum=None), diverged("gd", 1e6, optimum=None)]
+    for run in runs:
+        run.fit.history.cost[:] += shift
+    figure = by_name(convergence_plots(*rank(runs)))["convergence-steps"]
+    np.testing.assert_allclose(curves(figure)["lbfgs"][1], runs[0].fit.history.cost)
+    low, high = figure.axes[0].get_ylim()
+    assert low < 0.25 + shift + 1e-3 < 0.75 + shift < high < 100
+
+
 def test_sensitivity_shows_every_rate_in_order_with_failures_apart():
     runs = [tuned("gd", 1.0), diverged("gd", 10.0), tuned("gd", 0.1, shrink=0.5), record("newton")]
     figures = by_name(sensitivity_plots(*rank(runs)))

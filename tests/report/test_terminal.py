@@ -32,8 +32,8 @@ def test_a_row_holds_the_best_setting_and_its_measures(show):
         tuned("sgd", 0.5, shrink=0.5, log_loss=0.25),
     )
     assert [" ".join(row) for row in rows(text)] == [
-        "adam lr=0.1 converged 6 5.0e-11 10 0.0100 0.1250 0.900 0.950",
-        "sgd lr=0.5 max_steps not reached 4.9e-04 10 - 0.2500 0.900 0.950",
+        "adam 6 5.0e-11 lr=0.1 converged 10 0.0100 0.1250 0.900 0.950",
+        "sgd not reached 4.9e-04 lr=0.5 max_steps 10 - 0.2500 0.900 0.950",
     ]
     assert "J* = 0.25" in text
     assert "Warning" not in text
@@ -130,7 +130,7 @@ def test_a_narrow_terminal_gets_blocks_of_columns_with_no_cell_broken():
     assert len(lines) > 1
     assert all(len(line) <= 60 and "schedule_free_adamw" in line for line in lines)
     cells = [cell for line in lines for cell in line.split()[2:]]
-    assert " ".join(cells) == "lr=0.1 max_steps 6 5.0e-11 10 0.0100 0.1250 0.900 0.950"
+    assert " ".join(cells) == "6 5.0e-11 lr=0.1 max_steps 10 0.0100 0.1250 0.900 0.950"
 
 
 def test_markup_and_escape_codes_stay_text(show):

@@ -70,7 +70,9 @@ def _parse(column: pd.Series, decimal: str | None) -> tuple[np.ndarray, _Survey]
     if words.any():
         survey.stray = cells.not_a_number(column, words, decimal)
         if words[0] and survey.numbers > 0.9 * len(column):
-            survey.stray += f" (if that row is the header, set data.header={column.index[0]})"
+            survey.stray += (
+                f" (delete a row of units; for names, set data.header={column.index[0]})"
+            )
         codes, found = cells.distinct(column[words])
         _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
         rows = column.index[words][firsts]

@@ -17,6 +17,10 @@ class Row(NamedTuple):
         """How many cells there are, up to the last that holds something."""
         return next((i for i in range(len(self.cells), 0, -1) if label(self.cells[i - 1])), 0)
 
+    @property
+    def is_comment(self) -> bool:
+        return label(self.cells[0]).startswith("#")
+
 
 class Clues(NamedTuple):
     """What is known of a table before it is opened."""
@@ -28,10 +32,13 @@ class Clues(NamedTuple):
 def find_header(rows: list[Row], clues: Clues) -> Row | None:
     """The row with the expected names, else the first full row if it is unlike those below."""
     usual = Counter(row.width for row in rows[::-1]).most_common(1)[0][0]
+    rows = [_uncommented(row, usual) for row in rows]
     full = [  # Titles and notes are narrower than the table.
         row
         for index, row in enumerate(rows)
-        if row.width >= usual or has_row_names(row, rows[index + 1 :])
+        if row.width == usual
+        or (row.width > usual and not row.is_comment)
+        or has_row_names(row, rows[index + 1 :])
     ]
     wanted = {folded(name) for name in clues.names}
     named = next((row for row in [*full, *rows] if wanted and _names(row, wanted)), None)
@@ -47,6 +54,11 @@ def has_row_names(header: Row, below: list[Row]) -> bool:
         len(row.cells) == len(header.cells) + 1 and label(row.cells[0]) == str(count)
         for count, row in enumerate(below, 1)
     )
+
+
+def _uncommented(row: Row, width: int) -> Row:
+    """NumPy writes a # before the names."""
+    return Row(row.number, row.cells[1:]) if row.cells[0] == "#" and row.width == width + 1 else row
 
 
 def _names(row: Row, wanted: set[str]) -> bool:
@@ -66,10 +78,15 @@ def _is_header(row: Row, below: list[Row]) -> bool:
     if not numerals:
         recurring = sum(word in column for word, column in words.items())
         return above_numbers or 2 * recurring < len(words)
-    if len(numerals) > 1 and numerals == [str(count) for count in range(len(numerals))]:
-        # pandas numbers the columns that have no name. Data could start so, but would recur.
+    if (
+        len(cells) > 2
+        and len(numerals) > 1
+        and numerals == [str(count) for count in range(len(numerals))]
+    ):
+        # pandas numbers the columns that have no name. A short row of data could start so too,
+        # but its label would recur.
         column = [label(other.cells[row.width - 1]) for other in below if other.width >= row.width]
-        return above_numbers or (bool(column) and cells[-1] not in column)
+        return above_numbers or len(numerals) > 4 or (bool(column) and cells[-1] not in column)
     if above_numbers:
         raise ValueError(
             f"row {row.number} mixes names with numbers; set data.header={row.number} if it "

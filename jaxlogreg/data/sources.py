@@ -44,7 +44,9 @@ def read_source(
         return _read_file(Path(source).expanduser(), dialect, clues, peers)
     except FileNotFoundError:
         built_in = f"; built in are {', '.join(BUILT_IN)}" if not Path(source).suffix else ""
-        raise ValueError(f"there is no such file, {source}{built_in}") from None
+        raise ValueError(
+            f"there is no such file in {Path(source).absolute().parent}{built_in}"
+        ) from None
     except UnicodeError:
         raise ValueError(
             f"this is not {dialect.encoding or 'UTF-8'} text; set data.encoding, "

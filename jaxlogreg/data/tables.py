@@ -38,7 +38,7 @@ class Table(NamedTuple):
 
 def read_delimited(lines: Iterator[str], dialect: Dialect, clues: Clues) -> Table:
     head = list(itertools.islice(lines, _SAMPLE + (dialect.header or 0)))
-    sample = head[(dialect.header or 1) - 1 :]
+    sample = [line for line in head[(dialect.header or 1) - 1 :] if not line.startswith("# ")]
     separator = dialect.separator or _sniff(sample, dialect.decimal)
     table = _table(_split(itertools.chain(head, lines), separator), dialect, clues, _texts)
     note = f"separated by {SEPARATORS.get(separator, repr(separator))}"
@@ -122,7 +122,7 @@ def _table(
         unnamed = has_row_names(header, [row for row in body if row.width])
         names = [""] * unnamed + [label(cell) for cell in header.cells[: header.width]]
     else:
-        body = list(itertools.dropwhile(lambda row: label(row.cells[0]).startswith("#"), head))
+        body = list(itertools.dropwhile(lambda row: row.is_comment or not row.width, head))
         names = [""] * max([1, *(row.width for row in body[:10])])
     cells = collect(_even(itertools.chain(body, rows), len(names)), len(names))
     return _named(cells, names, header)

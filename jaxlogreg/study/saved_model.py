@@ -173,8 +173,8 @@ def load(path: str | os.PathLike[str]) -> SavedModel:
     version = content.pop("version", None)
     if type(version) is int and version > VERSION:
         raise ValueError(
-            f"{path} has format version {version}, which is newer than this jaxlogreg reads "
-            f"({VERSION}); upgrade jaxlogreg"
+            f"{path} has format version {quoted(version)}, which is newer than this jaxlogreg "
+            f"reads ({VERSION}); upgrade jaxlogreg"
         )
     try:
         if type(version) is not int or version < 1:

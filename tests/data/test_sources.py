@@ -83,7 +83,9 @@ def test_headerless_columns_are_numbered(read, shop, separator):
         ("0,1,2\n.5,.7,0\n.1,.2,1\n", ["0", "1"], 2),
         ("0,1,kind\n.5,.7,a\n.1,.2,b\n", ["0", "1"], 2),
         ("0,1,a\n.5,.7,a\n.1,.2,b\n", ["x1", "x2"], 3),
-        ("0,1\n0,0\n1,1\n", ["x1"], 3),
+        ("0,1\n0,0\n1,0\n", ["x1"], 3),
+        ("# a b y\n1 2 0\n3 4 1\n", ["a", "b"], 2),
+        ("# made up for a test\n1 2 0\n3 4 1\n", ["x1", "x2"], 2),
     ],
 )
 def test_a_header_is_told_from_data(read, content, names, rows):

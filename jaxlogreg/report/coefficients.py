@@ -28,21 +28,26 @@ def print_analysis(analysis: Analysis, console: Console) -> None:
     console.width = 10_000  # A number folded over two lines is worse than a long line.
     for line in analysis.design.dataset.summary:
         print_line(console, line)
-    for title, column in _equations(analysis):
-        console.line()
-        if title:
-            print_line(console, title, "bold")
-        _print_coefficients(analysis, column, console)
     console.line()
-    _print_scores(analysis, console)
-    console.line()
-    for note in _notes(analysis):
-        print_line(console, note, "dim")
     fit = analysis.fit
+    if fit.status != Status.DIVERGED:  # Its coefficients mean nothing.
+        _print_model(analysis, console)
     steps = f"{fit.steps:,} step{'s' * (fit.steps != 1)}"
     style = "bold green" if fit.status == Status.CONVERGED else "bold yellow"
     print_line(console, f"Status: {fit.status} after {steps}, J = {fit.cost:.9g}", style)
     print_line(console, fit.message)
+
+
+def _print_model(analysis: Analysis, console: Console) -> None:
+    for title, part in _equations(analysis):
+        if title:
+            print_line(console, title, "bold")
+        _print_coefficients(analysis, part, console)
+        console.line()
+    _print_scores(analysis, console)
+    console.line()
+    for note in _notes(analysis):
+        print_line(console, note, "dim")
 
 
 def _equations(analysis: Analysis) -> list[tuple[str, tuple]]:

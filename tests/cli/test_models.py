@@ -102,6 +102,22 @@ def test_separation_names_the_column_and_the_remedy(fit, rows):
     assert "l2" in result["message"]
 
 
+def test_a_diverged_fit_is_neither_shown_nor_saved(command, tmp_path):
+    write("x y", T8)
+    wild = "optimizer=gd", "optimizer.learning_rate=1e6", "model.l2=0.125"
+    code, out, _ = command("fit", "table.csv", *wild, "--out", "m.json")
+    assert (code, "diverged" in out, "odds ratio" in out) == (1, True, False)
+    assert not (tmp_path / "m.json").exists()
+
+
+def test_odds_ratios_of_a_penalised_softmax_are_against_the_first_class(command, fit):
+    write("x y", [*T8, (2, 2), (1, 2)])
+    first, *_, last = fit("model.l2=0.125")[1]["coefficients"]["x"]
+    _, out, _ = command("fit", "table.csv", "model.l2=0.125")
+    ratios = [line.split()[-1] for line in out.splitlines() if line.startswith("x ")]
+    assert (ratios[0], float(ratios[2])) == ("1", pytest.approx(math.exp(last - first), rel=1e-3))
+
+
 def test_collinear_columns_are_named(fit):
     write("left right y", [(x, x, y) for x, y in T8])
     code, result = fit()

@@ -31,7 +31,9 @@ def dotted(path: KeyPath) -> str:
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     """Say that `name` is no `kind`, and offer the nearest valid one, or else a few."""
     names = list(valid)
-    nearest = difflib.get_close_matches(str(name)[:100].lower(), names, n=1)
+    typed = str(name)[:100].lower()
+    swapped = [other for other in names if sorted(other.lower()) == sorted(typed)]
+    nearest = swapped or difflib.get_close_matches(typed, names, n=1)
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {listed or 'nothing'}"
     return f"unknown {kind} {reprlib.repr(name)}; {advice}"

@@ -1,7 +1,5 @@
 """The model as pure functions, for the caller's own `jit`, `grad`, `vmap` and `hessian`."""
 
-from typing import Any
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -14,7 +12,7 @@ from jaxlogreg.model.objective import Objective, logits
 
 
 def hypothesis(theta: ArrayLike, X: ArrayLike, *, intercept: bool = True) -> Array:
-    """h = sigmoid(theta[0] + X @ theta[1:]), `(m,)`; for a `theta` of k columns, softmax, `(m, k)`."""
+    """h = sigmoid(theta[0] + X @ theta[1:]), `(m,)`; for k classes, a softmax, `(m, k)`."""
     theta, X = _checked(theta, X, intercept)
     z = logits(theta, Dense(X), intercept)
     return jax.nn.sigmoid(z) if z.ndim == 1 else jax.nn.softmax(z)
@@ -53,8 +51,19 @@ def cost(
     return objective.cost(theta) * jnp.where(_labels_fit(y, theta), 1, jnp.nan).astype(X.dtype)
 
 
-def gradient(theta: ArrayLike, X: ArrayLike, y: ArrayLike, **options: Any) -> Array:
-    """`jax.grad` of `cost`, with the same arguments. The `l1` term's derivative at 0 is 0."""
+def gradient(
+    theta: ArrayLike,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    l2: ArrayLike = 0,
+    l1: ArrayLike = 0,
+    weights: ArrayLike | None = None,
+    intercept: bool = True,
+    loss: str | Loss = "logistic",
+) -> Array:
+    """`jax.grad` of `cost`, shaped like `theta`. The `l1` term's derivative at 0 is 0."""
+    options = {"l2": l2, "l1": l1, "weights": weights, "intercept": intercept, "loss": loss}
     return jax.grad(cost)(jnp.asarray(theta) * 1.0, X, y, **options)
 
 

@@ -27,8 +27,8 @@ class Scaling(NamedTuple):
         return slopes.at[0].add(-(center * slopes).sum(axis=0))
 
     def rounding(self) -> Array:
-        """The size of a standard gradient that is only rounding error."""
-        return 4 * jnp.finfo(self.scale.dtype).eps * (1 + abs(self.center / self.scale).max())
+        """For each column, the size of a standard gradient that is only rounding error."""
+        return jnp.finfo(self.scale.dtype).eps * (4 + abs(self.center / self.scale) / 2)
 
     def like(self, theta: Array) -> "Scaling":
         """Shaped to broadcast against `theta`."""

@@ -20,7 +20,7 @@ class GradientDescent(Solver):
         if alpha is None:
             bound, passes = smoothness(objective, theta)
             alpha = 1 / bound
-        return State(objective.evaluate(theta), passes, memory=alpha)
+        return State(objective.evaluate(theta), passes, memory=jnp.asarray(alpha, theta.dtype))
 
     def step(self, objective: Objective, state: State, count: Array) -> State:
         alpha = state.memory

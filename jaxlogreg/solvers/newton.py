@@ -132,9 +132,9 @@ class Newton(Solver):
         else:
             # Half the Newton decrement estimates the gap; four times that covers a sample's error.
             decrement = ((memory.whitener @ gradient) ** 2).sum() * jnp.exp(memory.drift)
-            optimal = (jnp.fmin(gap, 2 * decrement) <= self.gap) | (
-                norm <= objective.scaling.rounding()
-            )
+            rounding = jnp.minimum(objective.scaling.rounding(), 1e-6)
+            only_rounding = (abs(gradient).reshape(len(rounding), -1).T <= rounding).all()
+            optimal = (jnp.fmin(gap, 2 * decrement) <= self.gap) | only_rounding
         progress = made_progress(state.here, there, norm, memory.least_gradient)
         return state._replace(
             here=there,

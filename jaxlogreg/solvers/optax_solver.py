@@ -73,7 +73,8 @@ class Optax(Solver):
         return getattr(params, "slow", params)
 
     def recipe(self) -> Recipe:
-        numbers = iter(self.numbers)
+        # Weakly typed, as Python's floats are, so that optax rounds just as it does with those.
+        numbers = (jax.lax.full_like(0.0, number) for number in self.numbers)
         return self.structure.unflatten([next(numbers) if x is TRACED else x for x in self.leaves])
 
     def start(self, theta: Array, key: Array) -> Memory:

@@ -136,7 +136,11 @@ def _check_argument(
     if is_recipe(value) or (isinstance(value, str) and "Transformation" in annotation):
         return _check_part(value, plugins, path)
     if isinstance(value, list):
+        if path[-1] == "learning_rate":
+            raise SettingError(path, "a list is no grid; write {grid: [a, b, ...]}")
         return [_check_argument(item, None, plugins, (*path, i)) for i, item in enumerate(value)]
+    if isinstance(value, Mapping) and path[-1] == "learning_rate":
+        raise SettingError(path, "should be a number, {grid: [...]} or a schedule with a name")
     default = parameter and parameter.default
     wants_number = path[-1] == "learning_rate" or type(default) in (int, float)
     if isinstance(value, bool | str) and wants_number:

@@ -1,7 +1,11 @@
 """Several processes, on JAX's own distributed runtime."""
 
+import atexit
 import os
 import pickle
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -41,7 +45,23 @@ def current_peers() -> Peers:
 def _gather(value: Any) -> list[Any]:
     """Every process's `value`. Messages are padded to few sizes, since each size compiles."""
     message = np.frombuffer(pickle.dumps(value), np.uint8)
-    sizes = process_allgather(np.int32(len(message)))
-    room = max(1024, 1 << int(sizes.max()).bit_length())
-    messages = process_allgather(np.pad(message, (0, room - len(message))))
+    with noticing_lost_peers():
+        sizes = process_allgather(np.int32(len(message)))
+        room = max(1024, 1 << int(sizes.max()).bit_length())
+        messages = process_allgather(np.pad(message, (0, room - len(message))))
     return [pickle.loads(row.tobytes()) for row in messages]
+
+
+@contextmanager
+def noticing_lost_peers() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not re.search("gloo|nccl", str(error), re.IGNORECASE):
+            raise
+        # At exit JAX would wait for the lost process, and then abort.
+        atexit.register(os._exit, 2)
+        raise ConnectionError(
+            "another process of the cluster was lost, or cannot be reached. "
+            "Finished runs and checkpoints are kept: start all processes again to resume"
+        ) from None

@@ -11,6 +11,7 @@ import scipy.linalg  # noqa: F401  (loads the BLAS that JAX factors with, so tha
 from threadpoolctl import ThreadpoolController
 
 from jaxlogreg.schema import SettingError
+from jaxlogreg.training.cluster import noticing_lost_peers
 
 CPU_BATCH_BYTES = 250_000_000
 
@@ -52,6 +53,7 @@ def training_scope() -> Iterator[None]:
             jax.enable_x64(True),
             jax.default_matmul_precision("highest"),
             _thread_pools().limit(limits=1, user_api="blas"),
+            noticing_lost_peers(),
         ):
             yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:

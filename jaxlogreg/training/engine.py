@@ -1,7 +1,7 @@
 """From jobs to fits: group runs of one structure into batches, and see each to its end."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from jaxlogreg.model.losses import logistic
-from jaxlogreg.training.batch import Batch, Course, Entrant
+from jaxlogreg.training.batch import Batch, Course
+from jaxlogreg.training.entrant import Entrant
 from jaxlogreg.training.devices import training_scope
 from jaxlogreg.training.examples import Examples
 from jaxlogreg.training.problem import Job, Problem
@@ -36,7 +37,7 @@ def train(
     *,
     checkpoints: Checkpoints | None = None,
     interrupted: bool = False,
-) -> Iterator[tuple[int, Fit]]:
+) -> Generator[tuple[int, Fit], None, None]:
     """Each job's index and `Fit`, as it ends. After Ctrl-C the rest come at once, `interrupted`."""
     with Supervisor(len(jobs), examples.peers) as supervisor:
         supervisor.interrupted = interrupted
@@ -100,8 +101,8 @@ class _Training:
             return
         batch = Batch(course, entrants, width)
         while True:
-            live = batch.live
-            yield from ((entrant, batch) for entrant in entrants if entrant not in live)
+            live, ended = batch.live, set(entrants).difference(batch.live)
+            yield from ((entrant, batch) for entrant in entrants if entrant in ended)
             if not (entrants := live):
                 return
             steps, save = self.supervisor.decide(batch.chunk)

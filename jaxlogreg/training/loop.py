@@ -44,7 +44,7 @@ class Rows(NamedTuple):
     weights: Any
     folds: Any
     row_norms: Any
-    scaling: Any
+    scaling: Scaling
 
 
 class Member(NamedTuple):
@@ -134,11 +134,11 @@ def _advance(
     form: Form, rows: Rows, members: Member, runs: Run, clock: Clock, deck: Deck | None
 ) -> tuple[Any, ...]:
     def unfinished(carry: tuple[Any, ...]) -> Array:
-        runs, step, _, _, logged = carry
-        return (step < clock.pause) & (logged < form.capacity) & (runs.code == Code.RUNNING).any()
+        runs, step, _, _, entries = carry
+        return (step < clock.pause) & (entries < form.capacity) & (runs.code == Code.RUNNING).any()
 
     def stride(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        runs, step, deck, log, logged = carry
+        runs, step, deck, log, entries = carry
         if deck is None:
             states = _for_each(partial(_full_step, form, rows, step), members, runs.state)
             step += 1
@@ -155,10 +155,10 @@ def _advance(
             runs = observed()
         else:
             runs = jax.lax.cond(due, observed, lambda: runs._replace(state=states))
-        log = jax.tree.map(lambda log, x: log.at[logged].set(x), log, _logged(form, runs.point))
-        return runs, step, deck, log, logged + due
+        log = jax.tree.map(lambda log, x: log.at[entries].set(x), log, logged(form, runs.point))
+        return runs, step, deck, log, entries + due
 
-    entry = _logged(form, runs.point)
+    entry = logged(form, runs.point)
     log = jax.tree.map(lambda x: jnp.zeros((form.capacity, *x.shape), x.dtype), entry)
     return jax.lax.while_loop(unfinished, stride, (runs, clock.step, deck, log, 0))
 
@@ -236,7 +236,6 @@ def _objective(form: Form, rows: Rows, member: Member) -> Objective:
         held = rows.folds == member.fold
         weights = jnp.where(held, 0, rows.weights) / member.shares[0]
         held_out = jnp.where(held, rows.weights, 0) / member.shares[1]
-    scaling: Scaling = rows.scaling
     return Objective(
         X=rows.X,
         y=rows.y,
@@ -247,12 +246,12 @@ def _objective(form: Form, rows: Rows, member: Member) -> Objective:
         intercept=form.intercept,
         axis=AXIS if form.mesh else None,
         held_out=held_out,
-        scaling=scaling,
+        scaling=rows.scaling,
         row_norms=rows.row_norms,
     )
 
 
-def _logged(form: Form, point: Point) -> Point:
+def logged(form: Form, point: Point) -> Point:
     return point if form.record_theta else point._replace(theta=None)
 
 

@@ -42,6 +42,10 @@ class Placement:
         self.survey = survey(self.X, self.weights, settings.intercept, examples.peers)
         self.intercept = settings.intercept
 
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
     @cached_property
     def rows(self) -> Rows:
         examples, (center, scale, row_norms) = self.examples, self.survey
@@ -65,7 +69,7 @@ class Placement:
         return np.concatenate(examples.peers.gather(own + offset))
 
     def put(self, tree: Any, specs: Any = None) -> Any:
-        """NumPy arrays onto the devices: whole on each, or split as the prefix tree `specs` says."""
+        """NumPy arrays onto the devices: whole on each, or split as the tree `specs` says."""
         if self.mesh is None:
             return jax.device_put(tree, SingleDeviceSharding(self.devices[0]))
 
@@ -97,7 +101,7 @@ class Placement:
         if not isinstance(self.X, RowBlocks):
             return Dense(self._spread(self.X))
         X = self.X.X
-        whole_on_cpu = self.devices[0].platform == "cpu" and not self.mesh and not self.batches
+        whole_on_cpu = self.on_cpu and not self.mesh and not self.batches
         if whole_on_cpu and X.size > (
             HOST_SPARSE_ENTRIES if sparse.issparse(X) else HOST_DENSE_ENTRIES
         ):

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxlogreg.model.collinearity import Collinear, find_collinear
@@ -13,7 +12,8 @@ from jaxlogreg.schema import SettingError
 from jaxlogreg.solvers.auto import Size
 from jaxlogreg.solvers.names import cautions, make_solver, own_name
 from jaxlogreg.training import outcome
-from jaxlogreg.training.batch import Batch, Course, Entrant, random_key
+from jaxlogreg.training.batch import Batch, Course
+from jaxlogreg.training.entrant import Entrant, random_key
 from jaxlogreg.training.devices import batch_bytes, describe
 from jaxlogreg.training.examples import Examples
 from jaxlogreg.training.loop import Code, Form, Member
@@ -80,7 +80,7 @@ class Problem:
         )
         trusted = solver.estimates_gap and settings.tol is None and self._is_exact(settings)
         member = Member(
-            solver=jax.tree.map(number, solver),
+            solver=solver,
             l2=number(settings.l2),
             l1=number(settings.l1),
             tol=-1.0 if endless or trusted else outcome.tolerance(settings),
@@ -109,7 +109,7 @@ class Problem:
         """The `Fit` of a run that has left `batch`, or was interrupted before it joined one."""
         settings, point = job.settings, entrant.point
         history = (
-            entrant.history(final=True)
+            entrant.history()
             if batch
             else dict.fromkeys(list(History.__annotations__)[:5], np.zeros(0))
         )

@@ -155,13 +155,13 @@ def gradient_table(check: dict[str, Any]) -> Table:
 
 
 def _chosen(run: RunRecord) -> Traits:
-    """What the grids chose for a run, less the optimizer's name and whole sections."""
-    single = {
+    """A run's optimizer arguments, the other single values that grids chose, and its fold."""
+    chosen = words.arguments(leaves(run.fit.settings)) | {
         key: value
         for key, value in run.choices.items()
-        if not isinstance(value, dict) and key not in ("optimizer", "optimizer.name")
+        if not isinstance(value, dict) and not key.startswith("optimizer")
     }
-    return single if run.fit.fold is None else single | {"fold": run.fit.fold}
+    return chosen if run.fit.fold is None else chosen | {"fold": run.fit.fold}
 
 
 def _rule(contest: Contest) -> str:

@@ -43,7 +43,8 @@ def winner(contest: Contest) -> str:
 def best_model(results: Results, contests: Sequence[Contest]) -> str:
     """Which run is the best, and how good it is; or why there is none."""
     if results.best is None:
-        if len(contests) > 1 and not any(run.validation for run in results.runs):
+        objectives = {run.objective for run in results.runs}
+        if len(objectives) > 1 and not any(run.validation for run in results.runs):
             return (
                 "No best model: the objectives differ and nothing is held out. "
                 "Set data.validation or train.folds to choose among them."

@@ -28,12 +28,13 @@ def name_entries(contest: Contest) -> dict[Entry, str]:
     names = {}
     for name, entries in namesakes.items():
         for entry, own in zip(entries, differences([e.traits for e in entries]), strict=True):
-            said = spell(_arguments(entry.traits) | own)
+            said = spell(arguments(entry.traits) | own)
             names[entry] = f"{name} ({said})" if said else name
     return names
 
 
-def _arguments(traits: Traits) -> Traits:
+def arguments(traits: Traits) -> Traits:
+    """The optimizer's arguments that have one value."""
     return {
         key: value
         for key, value in traits.items()

@@ -105,6 +105,7 @@ def test_without_an_optimum_no_gap_is_claimed(show):
 def test_differing_objectives_with_nothing_held_out_have_no_best_model(show):
     text = show(record(l2=0.1), record(l2=1.0))
     assert "No best model: the objectives differ" in text
+    assert "No best model: the objectives differ" in show(record(l2=0.1), never_started(l2=1.0))
     assert re.findall(r"(?m)^l2=\S+", text) == ["l2=0.1", "l2=1"]
 
 

@@ -6,9 +6,8 @@ data:
 model: {l2: 0.01}
 optimizer:
   grid:
-    - {name: gd, learning_rate: {log_grid: [0.125, 16, 8]}}
-    - {name: sgd, momentum: 0.9, nesterov: true, learning_rate: {log_grid: [0.0625, 8, 8]}}
-    - {name: adam, learning_rate: {log_grid: [0.003, 10, 8]}}
+    - {name: gd, learning_rate: {grid: [0.5, 1, 2, 4, 8, 50]}}
+    - {name: sgd, momentum: 0.9, nesterov: true, learning_rate: {log_grid: [0.1, 10, 8]}}
+    - {name: adam, learning_rate: {log_grid: [0.01, 1, 8]}}
     - {name: lbfgs}
     - {name: newton}
-train: {max_steps: 1000}

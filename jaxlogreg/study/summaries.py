@@ -48,7 +48,7 @@ def _remove_report(out: Path) -> None:
 def _csv(runs: Sequence[RunRecord], identities: Sequence[str]) -> str:
     table = Sweep([run.fit for run in runs]).table()
     table["gap"] = [run.gap for run in runs]
-    table["passes"] = [run.fit.history.passes[-1] for run in runs]
+    table["passes"] = [run.fit.history.passes.max(initial=0) for run in runs]
     table["seconds"] = [run.fit.run_seconds for run in runs]
     table["accuracy"] = [run.accuracy for run in runs]
     for metric in next((run.validation for run in runs if run.validation), ()):

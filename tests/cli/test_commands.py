@@ -2,12 +2,14 @@
 
 import json
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 from jaxlogreg.cli import main
 from jaxlogreg.study import checking
+from jaxlogreg.training.supervision import Supervisor
 
 T8 = "[red]x\x1b,y\n" + "".join(f"{x},{y}\n" for x, y in zip("00001111", "00010111", strict=True))
 PLUGIN = """
@@ -99,6 +101,16 @@ def test_bad_input_exits_with_2_and_one_line(call, line, words):
     (complaint,) = err[err.index("error: ") :].splitlines()
     assert (code, out) == (2, "")
     assert words in complaint
+
+
+def test_runs_whose_turn_had_not_come_at_ctrl_c_are_reported_too(call, monkeypatch):
+    line = "run c.yaml data.standardize.grid=[false,true] train.record_theta=true"
+    with monkeypatch.context() as impatient:
+        impatient.setattr(Supervisor, "show", lambda *_: signal.raise_signal(signal.SIGINT))
+        code, out, _ = call(line)
+    assert (code, "2 never started" in out, "resume" in out) == (130, True, True)
+    assert Path("runs/c/results.csv").read_text().count(",interrupted,0,") == 2
+    assert call("report runs/c")[0] == 0
 
 
 def test_run_trains_nothing_after_a_failed_gradient_check(call, monkeypatch):

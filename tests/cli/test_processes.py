@@ -109,7 +109,7 @@ def test_a_run_keeps_others_out_and_after_kill_9_resumes_to_the_same_end(start, 
 
 def test_ctrl_c_exits_with_130_and_resumes_to_the_same_end(run, resumed_from, monkeypatch):
     def press_ctrl_c(self, done, step, cost):
-        if step >= 100:
+        if step >= 30:  # The reference has ended before this.
             signal.raise_signal(signal.SIGINT)
 
     Path("c.yaml").write_text(LONG)
@@ -117,10 +117,10 @@ def test_ctrl_c_exits_with_130_and_resumes_to_the_same_end(run, resumed_from, mo
         impatient.setattr("jaxlogreg.training.supervision.Supervisor.show", press_ctrl_c)
         code, stopped = run("c.yaml")
     assert (code, stopped["status"]) == (130, "interrupted")
-    assert 100 <= stopped["steps"] < 3000
+    assert 30 <= stopped["steps"] < 3000
     assert "interrupted" in Path("runs/c/results.csv").read_text()
     assert run("c.yaml") == run("c.yaml", "--out", "whole")
-    assert min(resumed_from) >= 100
+    assert min(resumed_from) >= 30
 
 
 def start_pair(start, *arguments):
@@ -134,7 +134,7 @@ def test_two_processes_give_one_document_and_the_answer_of_one(start, run):
     Path("c.yaml").write_text(SHARDED)
     pair = start_pair(start, "c.yaml", "--json")
     _, alone = run("c.yaml", "train.shard=false", "--out", "alone")
-    (first, errors), (second, _) = (process.communicate(timeout=300) for process in pair)
+    (first, errors), (second, _) = (process.communicate(timeout=180) for process in pair)
     assert [process.returncode for process in pair] == [0, 0], errors
     assert second == ""
     (together,) = json.loads(first)["runs"]

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxlogreg.model.evidence import MIRRORED, RANDOM, SATURATED, THETA, ZERO, Evidence
+from jaxlogreg.model.evidence import SATURATED, THETA, ZERO, Evidence
 
-MODERATE = [ZERO, RANDOM, MIRRORED]
 MISPRINT = "is the sigmoid misprinted as 1 / (1 + exp(+z))"
 
 
@@ -17,15 +16,15 @@ def diagnose(evidence: Evidence, names: Sequence[str], classes: int, has_formula
         agreed = "Autodiff, the analytic gradient" if has_formula else "Autodiff"
         return f"{agreed} and central differences agree."
     if not evidence.refuted(evidence.autodiff).any():
-        if np.isfinite(evidence.formula).all():
-            cause = _place(wrong, _FORMULA_CAUSES) or _mistake(evidence, names, classes)
+        if (lost := ~np.isfinite(evidence.formula))[wrong].all():
+            cause = _overflow(lost, "it")
         else:
-            cause = _overflow(wrong, "it")
+            cause = _place(wrong, _FORMULA_CAUSES) or _mistake(evidence, names, classes)
         return f"The analytic gradient is the odd one out: {cause}"
-    if np.isfinite(evidence.autodiff).all():
+    if not (lost := ~np.isfinite(evidence.autodiff)).any():
         cause = _place(wrong, _AUTODIFF_CAUSES) or _HIDDEN_RULE
     else:
-        cause = f"{_overflow(wrong, 'autodiff')} Keep the cost from taking log(0), 0/0 or exp(800)."
+        cause = f"{_overflow(lost, 'autodiff')} Keep the cost from taking log(0), 0/0 or exp(800)."
     if not has_formula:
         return f"Autodiff disagrees with central differences of the cost: {cause}"
     if not evidence.refuted(evidence.formula).any():
@@ -55,25 +54,25 @@ def _place(wrong: np.ndarray, causes: tuple[str, str]) -> str | None:
     return causes[1] if where and min(where) >= SATURATED else None
 
 
-def _overflow(wrong: np.ndarray, subject: str) -> str:
+def _overflow(lost: np.ndarray, subject: str) -> str:
     places = ("only at zero.", "only in saturation, where logits are large and exp overflows.")
-    return f"{subject} is not finite {_place(wrong, places) or 'at ordinary points.'}"
+    return f"{subject} is not finite {_place(lost, places) or 'at ordinary points.'}"
 
 
 def _mistake(evidence: Evidence, names: Sequence[str], classes: int) -> str:
     """Find the usual mistake that turns autodiff's gradient into the formula's."""
-    theta, right, given, tolerance = (
-        values[MODERATE]
-        for values in (evidence.points, evidence.autodiff, evidence.formula, evidence.tolerance)
-    )
-    culprits = np.flatnonzero(evidence.wrong.any(axis=0))
-    if not evidence.wrong[MODERATE].any():
+    if not evidence.wrong[ZERO:].any():
         return "it is wrong only at the given theta."
+    theta, right = evidence.points[ZERO:], evidence.autodiff[ZERO:]
+    usable = (np.isfinite(evidence.formula) & ~evidence.kinked)[ZERO:]
+    given = np.where(usable, evidence.formula[ZERO:], 0)
+    tolerance = np.where(usable, evidence.tolerance[ZERO:], np.inf)
+    culprits = np.flatnonzero(evidence.wrong.any(axis=0))
     slopes = theta * (np.arange(len(names)) >= classes)
 
     def factors(target: np.ndarray, *terms: np.ndarray) -> np.ndarray | None:
         """The factors with which `terms` add up to `target`, if any do."""
-        allowed = np.where(evidence.kinked[MODERATE], np.inf, tolerance + 1e-9 * abs(target))
+        allowed = tolerance + 1e-9 * abs(target)
         columns = np.column_stack([(term / allowed).ravel() for term in terms])
         found = np.linalg.lstsq(columns, (target / allowed).ravel())[0]
         return found if (abs(columns @ found - (target / allowed).ravel()) <= 1).all() else None
@@ -84,7 +83,7 @@ def _mistake(evidence: Evidence, names: Sequence[str], classes: int) -> str:
         for term, text in ((penalised, "theta"), (np.sign(penalised), "sign(theta)")):
             if (found := factors(given - right, term)) is not None:
                 return _wrong_penalty(found[0], text)
-    mirrored = right[[0, 2, 1]]
+    mirrored = right[[0, 2, 1, 4, 3]]  # at the negative of each point
     if factors(given + right, slopes, theta) is not None:
         return f"its sign is flipped. Is it y - h for h - y, or {MISPRINT}?"
     if factors(given - mirrored, slopes, theta) is not None:

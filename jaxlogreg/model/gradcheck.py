@@ -33,7 +33,7 @@ class Coordinate(NamedTuple):
 class GradientCheck:
     """The verdict, and the table at one `point`: the first at which it failed, if it did.
 
-    `max_error` is the largest disagreement at any point, relative to max(1, |autodiff|).
+    `max_error` is the largest disagreement at any point, relative where gradients exceed 1.
     """
 
     passed: bool

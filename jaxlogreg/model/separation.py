@@ -56,9 +56,11 @@ def find_separation(
         if not found and fitted.size <= FEW_PARAMETERS:
             found = _by_program(_Program(field), complete=True)
         return found or Separation(True, _used_columns(fitted, field))
-    if _is_pinned(fitted, sample, field):
+    if not (loose := _loose_entries(fitted, sample, field)).any():
         return None
-    return _by_single_columns(field, complete=False) or _by_program(_Program(field), complete=False)
+    return _by_single_columns(field, complete=False) or _by_program(
+        _Program(field, loose), complete=False
+    )
 
 
 def _wins_every_contest(fitted: np.ndarray, sample: Contests, field: Field) -> bool:
@@ -68,8 +70,8 @@ def _wins_every_contest(fitted: np.ndarray, sample: Contests, field: Field) -> b
     return not field.agreed(undecided(sample).any()) and not field.worst(undecided, 1)
 
 
-def _is_pinned(fitted: np.ndarray, sample: Contests, field: Field) -> bool:
-    """Whether the contests that the fit is unsure of leave no room to separate the rest.
+def _loose_entries(fitted: np.ndarray, sample: Contests, field: Field) -> np.ndarray:
+    """Which entries of theta the contests that the fit is unsure of leave free to separate.
 
     Widening an unsure margin for free would have lowered the cost, so a separating direction
     moves none. If a random direction that moves none of them moves nothing at all, none exists.
@@ -87,20 +89,22 @@ def _is_pinned(fitted: np.ndarray, sample: Contests, field: Field) -> bool:
         return abs(contests.margins(probe)) - CLEAR
 
     if len(sample) >= field.count and not field.worst(confident, 1):
-        return True
+        return np.full(field.shape, False)
     probe = np.random.default_rng(0).normal(size=field.shape)
     probe -= probe.mean(axis=1, keepdims=True)  # shifting all classes alike moves nothing
     for _ in range(5):  # the sample may miss the few rows that pin a direction
         probe = field.agreed(_without_effect(probe, sample, unsure(sample)))
         if abs(probe).max() < CLEAR or not field.worst(lambda some: moved(some).max(axis=1), 1):
-            return True
+            return np.full(field.shape, False)
         if field.agreed((moved(sample) * unsure(sample)).max() > 0):
             break  # too ill-conditioned to tell
         missed = field.worst(lambda some: (moved(some) * unsure(some)).max(axis=1), len(sample))
         if not missed:
-            return False
+            return min(
+                (abs(probe - still[:, None]) > TIE for still in probe.T), key=np.count_nonzero
+            )
         sample = Contests.join([sample, missed])
-    return not field.worst(confident, 1)
+    return np.full(field.shape, bool(field.worst(confident, 1)))
 
 
 def _without_effect(direction: np.ndarray, contests: Contests, chosen: np.ndarray) -> np.ndarray:
@@ -147,9 +151,12 @@ class _Program:
     answer fails until there are none.
     """
 
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Field, loose: np.ndarray | None = None) -> None:
         self.field = field
-        self.batch = 200 + 2 * field.shape[0]
+        self.loose = np.full(field.shape, True) if loose is None else loose
+        if field.classes == 2:  # one of the two can stay put
+            self.loose = np.outer(self.loose.any(axis=1), [False, True])
+        self.batch = 200 + 2 * self.loose.any(axis=1).sum()
         self.known = field.sample(self.batch)
         pulls = (block.pull(1.0 * ~block.own) for block in field)
         self.total = field.peers.sum(sum(pulls, np.zeros(field.shape)))  # the total's gradient
@@ -160,7 +167,7 @@ class _Program:
         free = np.full(field.shape, columns is None)
         free[: int(field.units.intercept)] = True
         free[int(field.units.intercept) :][columns or []] = True
-        free[:, 0] &= field.classes > 2  # of two classes, one can stay put
+        free &= self.loose
         least = TIE if complete else -TIE
 
         def failure(contests: Contests) -> np.ndarray:

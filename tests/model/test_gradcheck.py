@@ -46,6 +46,7 @@ def test_in_any_units_at_the_optimum_a_right_gradient_passes_and_1e_4_is_caught(
         (lambda *a: -right(*a), "sign is flipped"),
         (partial(by_hand, divisor=-40), "sign is flipped"),
         (partial(by_hand, sigmoid=lambda z: 1 / (1 + np.exp(z))), "misprinted"),
+        (partial(by_hand, sigmoid=lambda z: np.exp(-z) / (1 + np.exp(-z))), "misprinted"),
         (partial(by_hand, divisor=1), "constant factor of 40. Is it a sum for a mean"),
         (lambda *a: right(*a) / 2, "constant factor of 0.5"),
         (lambda t, *a: analytic_gradient(t, *a) + L2 * t, "penalises the intercept"),
@@ -124,6 +125,24 @@ def test_any_slope_within_a_kink_is_right(columns):
 def test_other_losses_pass_on_unscaled_data(loss):
     check = model(*load_breast_cancer(return_X_y=True), loss=loss, l2=0)
     assert check.passed, check
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared"])
+@pytest.mark.parametrize("seed", range(3))
+def test_heavy_tails_wild_units_and_extreme_weights_raise_no_alarm(loss, seed):
+    rng = np.random.default_rng(seed)
+    wild = rng.standard_cauchy(X.shape) * 10.0 ** rng.integers(-9, 12, 3) + [0, 2020, 1.7e9]
+    check = model(wild, Y, 10 ** rng.uniform(-6, 6, len(Y)), loss=loss, l2=[0, 1e-3, 1e5][seed])
+    assert check.passed, check
+
+
+def test_a_huge_column_hides_no_error_in_the_intercept_of_balanced_classes():
+    def gradient(theta, X, y, *, l2):
+        return analytic_gradient(theta, X, y, l2=l2) * [1 + 1e-4, 1, 1]
+
+    x = np.tile([-1.0, 1.0], 4)
+    check = model(np.c_[1e12 * x, X8], Y8, gradient=gradient)
+    assert "one coordinate is wrong, intercept" in check.diagnosis
 
 
 def test_multinomial_with_weights_and_one_wrong_coordinate_of_650():

@@ -115,6 +115,14 @@ def test_a_rare_level_that_the_sample_misses(find):
     assert find(np.c_[X, rare], y) is None
 
 
+def test_one_class_of_four_that_two_columns_set_apart(find):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 4))
+    y = np.where(X[:, 1] + X[:, 3] > 1, 2, rng.choice([0, 1, 3], 600))
+    found = find(X, y, classes=4)
+    assert (found.complete, sorted(found.columns)) == (False, [1, 3])
+
+
 def test_bundled_data(find):
     X, y = load_iris(return_X_y=True)
     assert find(X, y, classes=3) == Separation(False, [2, 3])  # the petals set setosa apart

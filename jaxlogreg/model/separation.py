@@ -99,10 +99,9 @@ def _loose_entries(fitted: np.ndarray, sample: Contests, field: Field) -> np.nda
         if field.agreed((moved(sample) * unsure(sample)).max() > 0):
             break  # too ill-conditioned to tell
         missed = field.worst(lambda some: (moved(some) * unsure(some)).max(axis=1), len(sample))
-        if not missed:
-            return min(
-                (abs(probe - still[:, None]) > TIE for still in probe.T), key=np.count_nonzero
-            )
+        if not missed:  # any one class may be held still, so hold the one that frees the fewest
+            choices = (abs(probe - still[:, None]) > TIE for still in probe.T)
+            return min(choices, key=np.count_nonzero)
         sample = Contests.join([sample, missed])
     return np.full(field.shape, bool(field.worst(confident, 1)))
 

@@ -1,7 +1,29 @@
 import os
+import tempfile
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
+
+# Compiling takes most of the suite's time, and optimising buys nothing on data this small.
+QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=2"
+if jax.__version_info__ < (0, 11):
+    QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
+
+# Workers and child processes share one cache of compiled programs, which is deleted afterwards.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="jaxlogreg-tests-")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+jax.config.update("jax_num_cpu_devices", 4)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("JAX finds no GPU")
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +32,9 @@ def public_data():
     if "JAXLOGREG_DATA" not in os.environ:
         pytest.skip("JAXLOGREG_DATA does not name a folder of public data sets")
     return Path(os.environ["JAXLOGREG_DATA"])
+
+
+@pytest.fixture
+def t8():
+    """Eight rows whose optimum is known: intercept -ln 3, slope 2 ln 3, J = 0.562335145."""
+    return np.repeat([[0.0], [1.0]], 4, axis=0), np.array([0, 0, 0, 1, 0, 1, 1, 1])

@@ -13,14 +13,20 @@ BLOCK_ENTRIES = 500_000  # Rows are gathered in blocks of about this size, which
 
 def row_curvatures(objective: Objective, z: Array) -> Array:
     """weight * d^2 loss / dz^2 for each row: `(m, k, k)`, with k = 1 for two classes."""
-    k = z[0].size
+    units = jnp.eye(z[0].size, dtype=z.dtype)
+    return jax.vmap(lambda unit: _curvature_along(objective, z, unit), out_axes=2)(units)
+
+
+def row_bends(objective: Objective, z: Array) -> Array:
+    """The rough size of each row's curvature, `(m,)`, at the price of one column of it."""
+    signs = jnp.resize(jnp.array([1, -1], z.dtype), z[0].size)  # A softmax is flat along ones.
+    return abs(_curvature_along(objective, z, signs)).mean(axis=1)
+
+
+def _curvature_along(objective: Objective, z: Array, direction: Array) -> Array:
+    """Each row's curvature times `direction`. Rows do not interact, so all can move at once."""
     gradient = jax.grad(lambda z: (objective.losses(z) * objective.weights).sum())
-
-    def column(unit: Array) -> Array:
-        # Rows do not interact, so moving one logit of every row at once gives all their columns.
-        return jax.jvp(gradient, (z,), (jnp.zeros_like(z) + unit,))[1].reshape(-1, k)
-
-    return jax.vmap(column, out_axes=2)(jnp.eye(k, dtype=z.dtype))
+    return jax.jvp(gradient, (z,), (jnp.zeros_like(z) + direction,))[1].reshape(len(z), -1)
 
 
 def hessian(objective: Objective, theta: Array, z: Array, sample: Array | None = None) -> Array:
@@ -76,10 +82,7 @@ def _sampled_weights(objective: Objective, z: Array, sample: Array) -> Array:
     A uniform sample would miss rare classes, rare columns, outliers and heavy weights. Here a row
     that matters enough is always kept.
     """
-    gradient = jax.grad(lambda z: (objective.losses(z) * objective.weights).sum())
-    # Along alternating signs, since the softmax is flat along equal ones.
-    signs = jnp.zeros_like(z) + (-1) ** jnp.arange(z[0].size)
-    bend = abs(jax.jvp(gradient, (z,), (signs,))[1]).reshape(len(z), -1).sum(axis=1)
+    bend = row_bends(objective, z)
     claims = (bend * objective.row_norms, bend, (objective.weights > 0).astype(z.dtype))
     share = sum(claim / (objective.total(claim.sum()) + 1e-30) for claim in claims) / len(claims)
     chance = jnp.minimum(1, sample * share).astype(z.dtype)

@@ -126,9 +126,12 @@ def _transpose(r: Array, v: Any, handle: Array, *, shape: Any, transposed: bool)
     return [_product.bind(r, handle, shape=shape, transposed=not transposed), None]
 
 
-def _batch(arguments: Any, axes: Any, **options: Any) -> tuple[Array, int]:
+def _batch(arguments: Any, axes: Any, **options: Any) -> tuple[Array, int | None]:
     """The members of a grid become more columns of one product."""
     v, handle = arguments
+    handle = handle.ravel()[0]  # A branch batches all that it uses, but X is the same for all.
+    if axes[0] is None:
+        return _product.bind(v, handle, **options), None
     return _product.bind(jnp.moveaxis(v, axes[0], -1), handle, **options), v.ndim - 1
 
 

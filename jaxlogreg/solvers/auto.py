@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jaxlogreg.solvers.base import Solver
 from jaxlogreg.solvers.fista import Fista
-from jaxlogreg.solvers.newton import Newton
+from jaxlogreg.solvers.newton import PROMISED_GAP, Newton
 from jaxlogreg.solvers.proximal_newton import ProximalNewton
 
 MAX_HESSIAN = 2_500  # coefficients; a Hessian of this size takes 50 MB
@@ -19,6 +19,11 @@ class Size(NamedTuple):
     logits: int  # for each row: 1, or k
     entries: int  # stored in X
 
+    def sparsity(self) -> float:
+        """Cells of X for each one stored, up to a thousand."""
+        cells = self.rows * self.coefficients / self.logits
+        return min(max(cells / (self.entries + self.rows), 1), 1_000)
+
     def pass_time(self) -> float:
         """Rough nanoseconds on a CPU. Only ratios of these times are used."""
         return 2e5 + self.entries * (1 + self.logits / 8) + 30 * self.rows * self.logits
@@ -31,9 +36,9 @@ class Size(NamedTuple):
 def choose(size: Size, *, l1: bool) -> Solver:
     if l1:
         return ProximalNewton() if size.coefficients <= MAX_L1_HESSIAN else Fista()
-    gap = 5e-10 if size.rows * size.coefficients > LARGE else Newton.gap
+    gap = PROMISED_GAP if size.rows * size.coefficients > LARGE else Newton.gap
     if size.coefficients > MAX_HESSIAN:
-        return Newton(first=None, period=0, gap=gap)
+        return Newton(first=None, period=0, gap=gap, sparsity=size.sparsity())
     affordable = int(size.rows * size.pass_time() / 2 / size.hessian_time(size.rows))
     sample = max(affordable, SAMPLE_PER_COEFFICIENT * size.coefficients)
     period = max(1, int(size.hessian_time(min(sample, size.rows)) / size.pass_time()))
@@ -44,4 +49,5 @@ def choose(size: Size, *, l1: bool) -> Solver:
         sample=sample if 2 * sample < size.rows else None,
         rows=size.rows,
         gap=gap,
+        sparsity=size.sparsity(),
     )

@@ -53,3 +53,9 @@ def frozen(state: State, theta: Array, update: Array) -> Array:
     """`State.stuck` after `update` has led to `theta`. An update of zero is a pause, no stall."""
     swallowed = (theta == state.here.theta).all() & (update != 0).any()
     return jnp.where(swallowed, state.stuck + 1 / FROZEN_STEPS, 0)
+
+
+def made_progress(here: Evaluation, there: Evaluation, norm: Array, least_norm: Array) -> Array:
+    """Whether J fell by more than rounding, or the gradient's `norm` is the smallest yet."""
+    rounding = 4 * jnp.finfo(norm.dtype).eps * abs(here.cost)
+    return (there.cost < here.cost - rounding) | (norm < least_norm)

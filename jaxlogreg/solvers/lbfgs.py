@@ -33,6 +33,12 @@ class Secants(NamedTuple):
             self.weights.at[slot].set(weight),
         )
 
+    def solve_diagonal(self, count: Array, v: Array, diagonal: Array) -> Array:
+        """v / diagonal, with the diagonal scaled to the curvature that the last step showed."""
+        last = (count - 1) % len(self.weights)
+        seen = self.weights[last] * (self.changes[last] ** 2 / diagonal).sum()
+        return v / diagonal / jnp.where(seen > 0, seen, 1)
+
     def solve(self, count: Array, gradient: Array, solve: Callable[[Array], Array]) -> Array:
         """H^-1 gradient by the two-loop recursion of L-BFGS, starting from `solve`."""
 

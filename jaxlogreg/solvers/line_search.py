@@ -33,11 +33,11 @@ def line_search(
     step_logits: Array,
     slope: Array,
     flatness: float,
-) -> Array:
+) -> tuple[Array, Array]:
     """A length t at which J(theta + t * step) is lower, and has `flatness` of its `slope` or less.
 
-    It is 0 if no lower J is found. Trials are placed by slopes, which still tell the way when J
-    itself changes by less than its rounding error.
+    Returns t, which is 0 if no lower J is found, and the most that `step` moves a logit. Trials are
+    placed by slopes, which still tell the way when J changes by less than its rounding error.
     """
     rounding = 16 * jnp.finfo(z.dtype).eps * abs(here.cost)
 
@@ -56,16 +56,15 @@ def line_search(
         return Search(length, short, long, search.trials + 1, lower & flat)
 
     # Where the loss is all but straight, Newton's step is absurdly long.
-    reach = 10 * (3 + objective.largest(z)) / objective.largest(step_logits)
+    speed = objective.largest(step_logits)
+    first = jnp.minimum(1, 10 * (3 + objective.largest(z)) / speed)
     zero, infinity = jnp.zeros_like(slope), jnp.full_like(slope, jnp.inf)
     search = jax.lax.while_loop(
         lambda search: ~search.accepted & (search.trials < MAX_TRIALS) & (slope < 0),
         attempt,
-        Search(
-            jnp.minimum(1, reach), Trial(zero, slope), Trial(infinity, zero), zero, slope > jnp.inf
-        ),
+        Search(first, Trial(zero, slope), Trial(infinity, zero), zero, jnp.array(False)),
     )
-    return jnp.where(search.accepted, search.length, search.short.length)
+    return jnp.where(search.accepted, search.length, search.short.length), speed
 
 
 def _next_length(earlier: Trial, short: Trial, long: Trial) -> Array:

@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlogreg.model.curvature import hessian, workspace
+from jaxlogreg.model.curvature import hessian, ridge_diagonal, workspace
 from jaxlogreg.model.objective import Objective
-from jaxlogreg.solvers.base import Solver, State
+from jaxlogreg.solvers.base import Solver, State, made_progress
 from jaxlogreg.solvers.factor import positive_definite
 from jaxlogreg.solvers.line_search import line_search
-from jaxlogreg.solvers.newton import curvature_floor, made_progress
 
 
 @jax.tree_util.register_dataclass
@@ -32,7 +31,7 @@ class ProximalNewton(Solver):
         here, z, theta = state.here, state.logits, state.here.theta
         scale = objective.scaling.like(theta).scale
         matrix = hessian(objective, theta, z)
-        matrix, _ = positive_definite(matrix, curvature_floor(objective, theta, matrix))
+        matrix, _ = positive_definite(matrix, ridge_diagonal(objective, theta))
         gradient = objective.scaling.standard_gradient(here.gradient).ravel()
         reach = (objective.l1 * objective.penalised(theta) / scale).ravel()
         start = (theta * scale).ravel()
@@ -43,7 +42,7 @@ class ProximalNewton(Solver):
         step = jnp.where(zeroed, -theta, step)  # so that the zeros are exact
         step_logits = objective.logits(step)
         predicted = (gradient * (end - start) + reach * (abs(end) - abs(start))).sum()
-        t = line_search(objective, here, z, step, step_logits, predicted, flatness=jnp.inf)
+        t, _ = line_search(objective, here, z, step, step_logits, predicted, flatness=jnp.inf)
 
         z = z + t * step_logits
         there = objective.evaluate(theta + t * step, z)

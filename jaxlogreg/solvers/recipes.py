@@ -9,6 +9,7 @@ import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import jax
 import optax
 
 from jaxlogreg.schema import KeyPath, SettingError, plain, unknown
@@ -69,7 +70,7 @@ def build(recipe: Any, key: Any) -> Any:
     entry = entry_of(recipe)
     arguments = {name: build(value, key) for name, value in recipe.items() if name != "name"}
     if "key" in entry.parameters and arguments.get("key") is None:
-        arguments["key"] = key
+        arguments["key"] = jax.random.wrap_key_data(key)
     return build(entry.function(**arguments), key)
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxlogreg.model.losses import logistic
 from jaxlogreg.training.batch import Batch, Course
-from jaxlogreg.training.entrant import Entrant
 from jaxlogreg.training.devices import training_scope
+from jaxlogreg.training.entrant import Entrant
 from jaxlogreg.training.examples import Examples
 from jaxlogreg.training.problem import Job, Problem
 from jaxlogreg.training.result import Fit
@@ -78,7 +78,7 @@ class _Training:
         groups: dict[Any, list[Entrant]] = defaultdict(list)
         for index, job in enumerate(self.jobs):
             entrant = self.problem.entrant(index, job)
-            entrant.saved = self.checkpoints.load(index) if self.checkpoints else None
+            entrant.saved = self.checkpoints.load(index) if self.checkpoints is not None else None
             step = int(entrant.saved["step"]) if entrant.saved else 0
             groups[self.problem.course(job), jax.tree.structure(entrant.member), step].append(
                 entrant
@@ -142,7 +142,7 @@ class _Training:
 
     def _save(self, batch: Batch) -> None:
         began = perf_counter()
-        if self.checkpoints and batch.live[0].index >= 0:
+        if self.checkpoints is not None and batch.live[0].index >= 0:
             for index, arrays in batch.checkpoints().items():
                 self.checkpoints.save(index, arrays)
         self.supervisor.saved(perf_counter() - began)

@@ -13,8 +13,8 @@ from jaxlogreg.solvers.auto import Size
 from jaxlogreg.solvers.names import cautions, make_solver, own_name
 from jaxlogreg.training import outcome
 from jaxlogreg.training.batch import Batch, Course
-from jaxlogreg.training.entrant import Entrant, random_key
 from jaxlogreg.training.devices import batch_bytes, describe
+from jaxlogreg.training.entrant import Entrant, random_key
 from jaxlogreg.training.examples import Examples
 from jaxlogreg.training.loop import Code, Form, Member
 from jaxlogreg.training.placement import Placement

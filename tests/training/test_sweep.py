@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import StratifiedKFold
+
+from jaxlogreg import fit, sweep
+from jaxlogreg.training import devices, engine, supervision
+from jaxlogreg.training.batch import Batch
+from jaxlogreg.training.engine import Job, train
+from jaxlogreg.training.examples import check_examples
+from jaxlogreg.training.settings import resolve
+from tests.problems import problem
+
+X, Y = problem()
+
+
+@pytest.fixture
+def widths(monkeypatch):
+    """The width of the batch in each chunk of steps."""
+    seen, advance = [], Batch.advance
+    monkeypatch.setattr(Batch, "advance", lambda b, *a: (seen.append(b.width), advance(b, *a)))
+    return seen
+
+
+def assert_same_run(member, alone):
+    assert (member.status, member.steps) == (alone.status, alone.steps)
+    np.testing.assert_allclose(member.theta, alone.theta, rtol=1e-9, atol=1e-12)
+    np.testing.assert_allclose(member.history.cost, alone.history.cost, rtol=1e-9)
+    np.testing.assert_allclose(member.history.passes, alone.history.passes)
+
+
+def test_members_end_in_their_own_ways(t8):
+    fits = sweep(*t8, l2=1 / 8, optimizer={"name": "gd", "learning_rate": {"grid": [1, 1e-4, 1e6]}})
+    assert [member.status for member in fits] == ["converged", "max_steps", "diverged"]
+    for member in fits:
+        assert_same_run(member, fit(*t8, **member.settings))
+        assert np.isnan(member.history.seconds).all()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"optimizer": "auto"},
+        {"optimizer": "lbfgs"},
+        {"optimizer": "auto", "l1": 0.02},
+        {"optimizer": {"name": "sgd", "learning_rate": 0.5}, "batch_size": 16, "epochs": 3},
+    ],
+    ids=["auto", "lbfgs", "l1", "minibatches"],
+)
+def test_a_member_equals_the_lone_run(settings, widths):
+    fits = sweep(X, Y, l2={"grid": [1e-3, 0.1, 1]}, **settings)
+    assert set(widths) == {3}
+    for member in fits:
+        assert_same_run(member, fit(X, Y, **member.settings))
+
+
+def test_order_and_table():
+    rates = {"name": "gd", "learning_rate": {"log_grid": [0.01, 1, 3]}}
+    table = sweep(X, Y, optimizer=rates, l2={"grid": [1, 0]}, max_steps=2).table()
+    assert table["learning_rate"].tolist() == [0.01, 0.01, 0.1, 0.1, 1, 1]
+    assert table["l2"].tolist() == [1, 0] * 3
+    assert {"optimizer", "status", "steps", "cost"} <= set(table)
+
+
+def test_a_huge_grid_is_refused_with_its_count():
+    with pytest.raises(ValueError, match="1,000,000,000,000 runs"):
+        sweep(X, Y, l2={"log_grid": [1, 2, 1e6]}, l1={"log_grid": [1, 2, 1e6]})
+
+
+def test_folds_match_scikit_learn():
+    splits = StratifiedKFold(3, shuffle=True, random_state=5).split(X, Y)
+    fits = sweep(X, Y, l2=0.1, folds=3, seed=5)
+    assert [member.fold for member in fits] == [0, 1, 2]
+    for member, (kept, held) in zip(fits, splits, strict=True):
+        peer = LogisticRegression(C=10 / len(kept), solver="newton-cholesky", tol=1e-12)
+        expected = log_loss(Y[held], peer.fit(X[kept], Y[kept]).predict_proba(X[held]))
+        assert member.validation_cost == pytest.approx(expected, abs=1e-9)
+
+
+def test_minibatches_never_see_held_out_rows():
+    options = {"optimizer": {"name": "gd", "learning_rate": 0.5}, "batch_size": 16, "epochs": 2}
+    kept, _ = next(StratifiedKFold(2, shuffle=True, random_state=0).split(X, Y))
+    member = sweep(X, Y, folds=2, **options)[0]
+    assert_same_run(member, fit(X[kept], Y[kept], **options))
+
+
+def test_finished_members_stop_costing_time(widths, monkeypatch):
+    monkeypatch.setattr(engine, "REPACK_SECONDS", 0)
+    rates = {"name": "gd", "learning_rate": {"grid": [1e9, 1e-3, 1e9]}}
+    survivor = sweep(X, Y, optimizer=rates, l2=1, max_steps=500)[1]
+    assert (widths[0], widths[-1]) == (3, 1)
+    assert_same_run(survivor, fit(X, Y, **survivor.settings))
+    assert np.isnan(survivor.run_seconds)
+    assert np.isnan(survivor.history.seconds).all()
+
+
+def test_a_grid_is_split_to_fit_memory(widths, monkeypatch):
+    monkeypatch.setattr(devices, "CPU_BATCH_BYTES", 22_000)
+    rates = {"name": "gd", "learning_rate": {"log_grid": [0.01, 1, 8]}}
+    fits = sweep(X, Y, optimizer=rates, l2=1, max_steps=9)
+    assert set(widths) == {3}
+    for member in fits:
+        assert_same_run(member, fit(X, Y, **member.settings))
+
+
+class Shelf(dict):
+    load = dict.get
+
+    def save(self, index, arrays):
+        if arrays["step"] < 100:
+            self[index] = arrays
+
+
+def test_a_checkpoint_resumes_to_the_same_bits(monkeypatch, widths):
+    monkeypatch.setattr(supervision, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(supervision.Supervisor, "saved", lambda *_: None)
+    noisy = {"name": "noisy_sgd", "learning_rate": 0.1}
+    jobs = [Job(resolve({"optimizer": noisy, "batch_size": 16, "max_steps": 200, "l2": 0.1}))]
+    examples, shelf = check_examples(X, Y, None), Shelf()
+    [(_, whole)] = train(examples, jobs, checkpoints=shelf)
+    assert shelf[0]["step"] > 0
+    jobs = [Job(jobs[0].settings.model_copy(update={"init": [9] * 5}))]  # A restart would show.
+    [(_, resumed)] = train(examples, jobs, checkpoints=shelf)
+    np.testing.assert_array_equal(resumed.theta, whole.theta)
+    np.testing.assert_array_equal(resumed.history.cost, whole.history.cost)

@@ -46,8 +46,9 @@ def meaning(cell: Any, decimal: str | None = None) -> str:
     return text.title() if text.lower() in ("true", "false") else text
 
 
-def holds_numbers(dtype: Any) -> bool:
-    return dtype.kind in "iuf"
+def holds_plain_numbers(dtype: Any) -> bool:
+    """Whether NumPy can take the column as it is, which it cannot take pandas's nullable kinds."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
 
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
@@ -62,7 +63,7 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
 def parse_numbers(column: pd.Series, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's value, NaN if it has none; and which cells are words, not numbers or gaps."""
     no_words = np.zeros(len(column), bool)
-    if holds_numbers(column.dtype):
+    if column.dtype.kind in "iuf":
         return column.to_numpy(float, na_value=np.nan), no_words
     if column.dtype == "str" and decimal != ",":
         try:  # Clean text, in one go.

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from jaxlogreg.data import cells
-from jaxlogreg.data.agreement import together
 from jaxlogreg.data.limits import MAX_LEVELS
 from jaxlogreg.data.names import folded, quoted
 from jaxlogreg.peers import Peers
@@ -42,9 +41,10 @@ def interpret(
     table: pd.DataFrame, categorical: Collection[str], decimal: str | None, peers: Peers
 ) -> pd.DataFrame:
     """`table` with each column as numbers or as a Categorical, alike in every process."""
-    typed = [all(kinds) for kinds in zip(*peers.gather(_typed(table)), strict=True)]
+    own = [cells.holds_plain_numbers(dtype) for dtype in table.dtypes]
+    typed = [all(kinds) for kinds in zip(*peers.gather(own), strict=True)]
     doubtful = [n for n, t in zip(table, typed, strict=True) if not t or n in categorical]
-    parsed = together(peers, lambda: {name: _parse(table[name], decimal) for name in doubtful})
+    parsed = {name: _parse(table[name], decimal) for name in doubtful}
     shares = peers.gather({name: survey for name, (_, survey) in parsed.items()})
     surveys = {name: sum((share[name] for share in shares), _Survey(0)) for name in doubtful}
     _refuse_unusable({name: s for name, s in surveys.items() if name not in categorical})
@@ -58,10 +58,6 @@ def interpret(
         return table
     converted = pd.DataFrame(columns, table.index)
     return pd.concat([table.drop(columns=doubtful), converted], axis=1)[table.columns]
-
-
-def _typed(table: pd.DataFrame) -> list[bool]:
-    return [isinstance(dtype, np.dtype) and cells.holds_numbers(dtype) for dtype in table.dtypes]
 
 
 def _parse(column: pd.Series, decimal: str | None) -> tuple[np.ndarray, _Survey]:

@@ -4,17 +4,17 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxlogreg.data.agreement import together
 from jaxlogreg.data.cells import refuse_cells, to_numbers
 from jaxlogreg.data.columns import interpret
 from jaxlogreg.data.header import Clues
 from jaxlogreg.data.libsvm import SparseTable, columns_of
-from jaxlogreg.data.names import find_columns, quoted, some
+from jaxlogreg.data.names import quoted, some
+from jaxlogreg.data.roles import Roles, assign_roles
 from jaxlogreg.data.settings import DataSettings, wrong_setting
 from jaxlogreg.data.sources import read_source, source_name
 from jaxlogreg.data.tables import Table
@@ -38,17 +38,10 @@ class Dataset:
     first_index: int = 1  # the number that a LIBSVM file gives to its first column
 
 
-class _Roles(NamedTuple):
-    features: list[str]
-    target: str
-    weights: list[str]  # one name, or none
-    categorical: list[str]
-
-
 def load_dataset(settings: DataSettings, peers: Peers = ALONE) -> Dataset:
     clues = Clues([settings.target] if settings.target else [])
     with blaming(settings.source):
-        table = together(peers, lambda: read_source(settings.source, settings, clues, peers))
+        table = read_source(settings.source, settings, clues, peers)
         if isinstance(table, SparseTable):
             return _from_sparse(table, settings, peers)
         return _from_table(table, settings, peers)
@@ -66,14 +59,14 @@ def blaming(source: Any) -> Iterator[None]:
 
 
 def _from_table(table: Table, settings: DataSettings, peers: Peers) -> Dataset:
-    roles = _assign_roles(list(table.cells.columns), settings)
+    roles = assign_roles(list(table.cells.columns), settings)
     filled = without_empty_rows(table.cells)
-    if not peers.sum(len(filled)):
+    if not (count := peers.sum(len(filled))):
         raise ValueError("there are no rows of data")
     used = [*roles.features, roles.target, *roles.weights]
     frame = interpret(filled[used], roles.categorical, settings.decimal, peers)
     frame, gaps_note = _handle_gaps(frame, roles, settings, peers)
-    together(peers, lambda: _refuse_infinities(frame))
+    _refuse_infinities(frame)
     targets, classes, target_note = encode_target(
         frame[roles.target],
         settings.positive,
@@ -81,7 +74,7 @@ def _from_table(table: Table, settings: DataSettings, peers: Peers) -> Dataset:
         peers=peers,
     )
     rows = frame[roles.features]
-    size = f"{peers.sum(len(filled)):,} rows, {table.cells.shape[1]:,} columns"
+    size = f"{count:,} rows, {table.cells.shape[1]:,} columns"
     summary = [
         "; ".join([f"{source_name(settings.source)}: {size}", *table.notes]),
         target_note,
@@ -98,7 +91,7 @@ def _from_table(table: Table, settings: DataSettings, peers: Peers) -> Dataset:
         weights=_weights(frame[roles.weights], peers) if roles.weights else None,
         target_name=roles.target,
         summary=summary,
-        digest=_digest(repr((content, roles, classes.tolist())).encode()),
+        digest=_digest(repr((content, *roles, classes.tolist())).encode()),
         unnamed_width=None if table.named else table.cells.shape[1],
     )
 
@@ -115,40 +108,8 @@ def without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:
     return cells[~empty]
 
 
-def _assign_roles(columns: list[str], settings: DataSettings) -> _Roles:
-    def find(key: str, names: Any) -> list[str]:
-        try:
-            return list(dict.fromkeys(columns[place] for place in find_columns(names, columns)))
-        except ValueError as error:
-            raise wrong_setting(key, f"in {source_name(settings.source)}, {error}") from None
-
-    weights = find("weights", [settings.weights] if settings.weights else [])
-    unused = {*find("drop", settings.drop), *weights}
-    others = [name for name in columns if name not in unused]
-    if len(columns) < 2 or not others:
-        raise ValueError(
-            f"a target and a feature are needed, and the columns are: {some(columns) or 'none'}; "
-            "check data.separator and data.drop"
-        )
-    [target] = find("target", [settings.target]) if settings.target else others[-1:]
-    if target in weights:
-        raise wrong_setting("weights", f"{quoted(target)} is the target")
-    if settings.features is None:
-        features = [name for name in others if name != target]
-    else:
-        features = [name for name in find("features", settings.features) if name not in unused]
-    if target in features:
-        problem = f"{quoted(target)} is the target; name another with --target or data.target"
-        raise wrong_setting("features", problem)
-    if not features:
-        raise wrong_setting("features", "no column is left to predict from")
-    find_columns([*features, target], columns)  # refuses a name that two columns have
-    categorical = find("categorical", settings.categorical)
-    return _Roles(features, target, weights, categorical)
-
-
 def _handle_gaps(
-    frame: pd.DataFrame, roles: _Roles, settings: DataSettings, peers: Peers
+    frame: pd.DataFrame, roles: Roles, settings: DataSettings, peers: Peers
 ) -> tuple[pd.DataFrame, list[str]]:
     """The rows to keep, and a line for the summary. Imputing waits for the training rows."""
     gaps = frame.isna()
@@ -162,7 +123,7 @@ def _handle_gaps(
         first = frame.dtypes.iloc[gaps.to_numpy().argmax() % frame.shape[1]] if len(frame) else None
         level = "; if NA is a level, list the column in data.categorical" * (first == "category")
         problem = f"the value is missing ({tally}); set data.missing=drop or data.missing=impute"
-        together(peers, lambda: refuse_cells(frame, gaps.to_numpy(), problem + level))
+        refuse_cells(frame, gaps.to_numpy(), problem + level)
     needed = frame.columns if settings.missing == "drop" else [roles.target, *roles.weights]
     kept = ~gaps[needed].any(axis=1)
     if not peers.sum(int(kept.sum())):
@@ -180,8 +141,8 @@ def _refuse_infinities(frame: pd.DataFrame) -> None:
 
 
 def _weights(column: pd.DataFrame, peers: Peers) -> np.ndarray:
-    weights = together(peers, lambda: to_numbers(column.iloc[:, 0], None))
-    together(peers, lambda: refuse_cells(column, weights[:, None] < 0, "a weight is negative"))
+    weights = to_numbers(column.iloc[:, 0], None)
+    refuse_cells(column, weights[:, None] < 0, "a weight is negative; correct it, or drop the row")
     if not peers.sum(weights.sum()):
         raise wrong_setting("weights", "every weight is zero")
     return weights

@@ -1,7 +1,5 @@
 """From raw columns to the matrix X: imputation, indicators, polynomial terms and scaling."""
 
-import itertools
-import math
 from collections import Counter
 from functools import cached_property
 from typing import Annotated, Any, Self
@@ -11,18 +9,13 @@ import pandas as pd
 from pydantic import Field, model_validator
 from scipy import sparse
 
-from jaxlogreg.data.agreement import together
-from jaxlogreg.data.cells import holds_numbers, refuse_cells, to_numbers
+from jaxlogreg.data.cells import holds_plain_numbers, refuse_cells, to_numbers
 from jaxlogreg.data.dataset import Dataset
 from jaxlogreg.data.features import GAP, Feature, learn_categorical, learn_numeric
 from jaxlogreg.data.libsvm import columns_of
-from jaxlogreg.data.limits import (
-    MAX_COLUMNS,
-    MAX_POLYNOMIAL_CELLS,
-    MAX_POLYNOMIAL_TERMS,
-    MAX_SPARSE_COLUMNS,
-)
+from jaxlogreg.data.limits import MAX_COLUMNS, MAX_SPARSE_COLUMNS
 from jaxlogreg.data.names import find_columns, numbered, quoted
+from jaxlogreg.data.polynomial import product_names, products, refuse_expansion
 from jaxlogreg.data.scaling import Scaling
 from jaxlogreg.data.settings import DataSettings, Degree, wrong_setting
 from jaxlogreg.peers import ALONE, Peers
@@ -55,7 +48,7 @@ class Encoder(Schema):
     def _within_limits(self) -> Self:
         if bool(self.features) == bool(self.indices):
             raise ValueError("should have either features or indices")
-        _refuse_expansion(len(self._numeric), self.degree, rows=1)
+        refuse_expansion(len(self._numeric), self.degree, rows=1)
         return self
 
     @classmethod
@@ -79,12 +72,12 @@ class Encoder(Schema):
         else:
             features = _learn_features(rows, settings, training, weights, peers)
             numeric = sum(not feature.levels for feature in features)
-            _refuse_expansion(numeric, settings.degree, max(peers.gather(len(rows))))
+            refuse_expansion(numeric, settings.degree, max(peers.gather(len(rows))))
             encoder = cls(features=features, degree=settings.degree)
             _refuse_unclear_terms(encoder.terms, intercept)
         if not settings.standardize:
             return encoder
-        X = together(peers, lambda: encoder.transform(rows, strict=False))
+        X = encoder.transform(rows, strict=False)
         scaling = Scaling.learn(X, weights, intercept=intercept, peers=peers)
         return encoder.model_copy(update={"scaling": scaling})
 
@@ -93,12 +86,8 @@ class Encoder(Schema):
         """The names of X's columns, such as `gre`, `rank=2` and `x1^2*x2`."""
         if self.indices:
             return tuple(numbered(self.indices.count, self.indices.first))
-        names = [feature.name for feature in self._numeric]
-        products = [
-            "*".join(names[j] + f"^{power}" * (power > 1) for j, power in Counter(factors).items())
-            for factors in self._products
-        ]
-        return (*(term for feature in self.features for term in feature.terms), *products)
+        own = [term for feature in self.features for term in feature.terms]
+        return (*own, *product_names([feature.name for feature in self._numeric], self.degree))
 
     def transform(self, rows: Any, *, strict: bool = True) -> Any:
         """X in the file's units. Unless `strict`, an unseen level counts as the baseline."""
@@ -146,16 +135,6 @@ class Encoder(Schema):
     def _numeric(self) -> list[Feature]:
         return [feature for feature in self.features if not feature.levels]
 
-    @cached_property
-    def _products(self) -> list[tuple[int, ...]]:
-        """The factors of each term of degree 2 or more, as places among the numeric features."""
-        places = range(len(self._numeric))
-        return [
-            factors
-            for degree in range(2, self.degree + 1)
-            for factors in itertools.combinations_with_replacement(places, degree)
-        ]
-
     def _sparse_matrix(self, rows: Any, count: int) -> sparse.csr_array:
         """Another file may be narrower or wider: columns that training never saw count for 0."""
         if isinstance(rows, pd.DataFrame):
@@ -167,7 +146,7 @@ class Encoder(Schema):
         return columns_of(sparse.csr_array(matrix), 0, count)
 
     def _numbers(self, table: pd.DataFrame, decimal: str | None) -> np.ndarray:
-        if all(isinstance(dtype, np.dtype) and holds_numbers(dtype) for dtype in table.dtypes):
+        if all(map(holds_plain_numbers, table.dtypes)):
             numbers = table.to_numpy(float)  # no copy, if it is one block already
         else:
             numbers = np.column_stack([to_numbers(column, decimal) for _, column in table.items()])
@@ -186,20 +165,10 @@ class Encoder(Schema):
                 blocks.append(_indicators(codes[feature.name], len(feature.levels)))
             else:
                 blocks.append(next(columns)[:, None])
-        blocks.append(self._polynomial(numbers))
+        blocks.append(products(numbers, self.degree))
         if sum(block.shape[1] for block in blocks if sparse.issparse(block)) > _DENSE_INDICATORS:
             return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
         return np.hstack([b.astype(bool).toarray() if sparse.issparse(b) else b for b in blocks])
-
-    def _polynomial(self, numbers: np.ndarray) -> np.ndarray:
-        result = np.empty((len(numbers), len(self._products)), order="F")
-        known: dict[tuple[int, ...], np.ndarray] = {(j,): x for j, x in enumerate(numbers.T)}
-        with np.errstate(over="ignore", invalid="ignore"):
-            for factors, column in zip(self._products, result.T, strict=True):
-                known[factors] = np.multiply(known[factors[:-1]], known[factors[-1:]], out=column)
-        if not np.isfinite(result).all():
-            raise wrong_setting("degree", "the powers overflow; lower it, or use larger units")
-        return result
 
 
 def _indicators(codes: np.ndarray, levels: int) -> sparse.csr_array:
@@ -238,18 +207,6 @@ def _baselines(rows: pd.DataFrame, settings: DataSettings) -> dict[str, object]:
                 "baseline", f"{quoted(name)} is numeric; add it to data.categorical"
             )
     return dict(zip(names, settings.baseline.values(), strict=True))
-
-
-def _refuse_expansion(columns: int, degree: int, rows: int) -> None:
-    terms = math.comb(columns + degree, degree) - 1
-    if degree > 1 and (terms > MAX_POLYNOMIAL_TERMS or terms * rows > MAX_POLYNOMIAL_CELLS):
-        count = f"{terms:,}" if terms < 10**15 else "countless"
-        raise wrong_setting(
-            "degree",
-            f"degree {degree} of {columns:,} numeric columns makes {count} terms, and the limit is "
-            f"{min(MAX_POLYNOMIAL_TERMS, MAX_POLYNOMIAL_CELLS // rows):,} for {rows:,} rows; "
-            "lower it, or choose fewer data.features",
-        )
 
 
 def _refuse_unclear_terms(terms: tuple[str, ...], intercept: bool) -> None:

@@ -93,12 +93,13 @@ def learn_categorical(
     levels = [level for level, count in zip(known, counts, strict=True) if count]
     if not levels:
         raise _no_values(column)
-    if baseline is not None:
-        if (first := find_level(baseline, known)) is None:
-            problem = f"{quoted(column.name)} has no level {quoted(baseline)}, only {some(known)}"
-            raise wrong_setting("baseline", problem)
-        levels.sort(key=lambda level: level != first)
     mass = peers.sum(np.bincount(codes[used], weights[used], len(known)))
+    if baseline is None:  # Against a level whose rows all weigh nothing, no effect is determined.
+        baseline = known[(mass > 0).argmax()]
+    if (first := find_level(baseline, known)) is None:
+        problem = f"{quoted(column.name)} has no level {quoted(baseline)}, only {some(known)}"
+        raise wrong_setting("baseline", problem)
+    levels.sort(key=lambda level: level != first)
     fill = known[np.where(counts > 0, mass, -1).argmax()] if impute else None
     return Feature(name=column.name, levels=tuple(levels), fill=fill)
 

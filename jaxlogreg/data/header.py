@@ -1,11 +1,14 @@
 """Which of a table's first rows names its columns, if any does."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jaxlogreg.data.cells import GAPS, label, looks_numeric, number
 from jaxlogreg.data.names import folded
+
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # such as #DIV/0! or #NAME?
 
 
 class Row(NamedTuple):
@@ -19,7 +22,8 @@ class Row(NamedTuple):
 
     @property
     def is_comment(self) -> bool:
-        return label(self.cells[0]).startswith("#")
+        first = label(self.cells[0])
+        return first.startswith("#") and not _SPREADSHEET_ERROR.fullmatch(first)
 
 
 class Clues(NamedTuple):

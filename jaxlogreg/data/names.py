@@ -24,11 +24,11 @@ def folded(text: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
 
 
-def some(names: Iterable[object], limit: int = 8) -> str:
+def some(names: Iterable[object], limit: int = 8, separator: str = ", ") -> str:
     """A list for people to read, cut short if it is long."""
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
-    return ", ".join(texts[:limit]) + rest
+    return separator.join(texts[:limit]) + rest
 
 
 def find_columns(wanted: Iterable[str], columns: Iterable[object]) -> list[int]:

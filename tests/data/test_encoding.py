@@ -101,3 +101,8 @@ def test_encoders_that_do_the_same_are_equal(learn, shop):
 def test_refusals(learn, shop, change, settings, message):
     with pytest.raises(ValueError, match=message):
         learn(shop.assign(**change), target="bought", standardize=True, **settings)
+
+
+def test_a_level_without_weight_is_not_the_baseline(read):
+    dataset = read("g,w,y\na,0,0\nb,1,1\nb,2,0\nc,1,1\nc,1,0\n", weights="w")
+    assert Encoder.learn(dataset, DataSettings(source="table.csv")).terms == ("g=a", "g=c")

@@ -16,6 +16,7 @@ from jaxlogreg.data.encoding import Encoder
 from jaxlogreg.data.settings import DataSettings
 from jaxlogreg.data.synthetic import correlated
 from jaxlogreg.peers import ALONE, Peers
+from jaxlogreg.study.teamwork import failing_together
 
 
 def among(count, work):
@@ -96,6 +97,11 @@ def test_a_fault_in_one_share_stops_all(tmp_path, shop, cell):
     table.loc[38, "age"] = cell
     table.to_csv(tmp_path / "a.csv", index=False)
     settings = DataSettings(source=tmp_path / "a.csv")
-    for future in among(3, lambda peers: load_dataset(settings, peers)):
+
+    def work(peers):
+        with failing_together(peers) as team:
+            load_dataset(settings, team)
+
+    for future in among(3, work):
         with pytest.raises(ValueError, match="row 40, column 'age'"):
             future.result()

@@ -280,3 +280,9 @@ def test_synthetic_data_follows_its_seed():
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         DataSettings.parse(settings)
+
+
+@pytest.mark.parametrize("cell", ["#N/A", "#DIV/0!"])
+def test_a_spreadsheet_error_in_the_first_cell_is_no_comment(read, cell):
+    with pytest.raises(ValueError, match="row 1, column 'x1'"):
+        read(f"{cell},2,0\n3,4,1\n5,7,0\n6,1,1\n", header=False)

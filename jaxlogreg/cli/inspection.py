@@ -1,5 +1,6 @@
 """The commands `gradcheck` and `optimizers`, which train nothing."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -37,8 +38,6 @@ def gradcheck(
     as_json: AsJson = False,
 ) -> None:
     """Check autodiff against the formula, or your own."""
-    from pathlib import Path
-
     from jaxlogreg.report.text import printable
     from jaxlogreg.schema import unknown
     from jaxlogreg.study.checking import check_gradients

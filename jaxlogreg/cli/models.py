@@ -65,7 +65,7 @@ def fit(
     status = analysis.fit.status
     saved = out if status != "diverged" else None
     if saved:
-        analysis.model().save(saved)
+        analysis.model().save(saved.resolve())
     if as_json:
         print_json(_analysis_as_json(analysis))
     else:
@@ -97,7 +97,7 @@ def predict(
     from jaxlogreg.study.files import write_atomically
     from jaxlogreg.study.saved_model import load, predict_file
 
-    _refuse_overwriting(out, [model, data])
+    _refuse_overwriting(out, [model, Path(data).expanduser()])
     saved = load(model)
     predictions = predict_file(saved, data, _dialect_changes(overrides or ()))
     labels = predictions.labels.tolist()
@@ -105,7 +105,7 @@ def predict(
         note = f"note: no prediction for {dropped:,} of {len(labels):,} rows, which lack values"
         print(note, file=sys.stderr)
     if out:
-        write_atomically(out, _as_csv(predictions, saved.labels, shown=False))
+        write_atomically(out.resolve(), _as_csv(predictions, saved.labels, shown=False))
     if as_json:
         probabilities = predictions.probabilities
         print_json({"classes": saved.labels, "predictions": labels, "probabilities": probabilities})
@@ -114,10 +114,12 @@ def predict(
 
 
 def _refuse_overwriting(out: Path | None, inputs: Sequence[Any]) -> None:
-    if out and out.is_dir():
-        raise ValueError(f"--out {out} is a folder; name a file")
+    if not (out and out.exists()):
+        return
+    if not out.is_file():  # Writing would put a file in its place.
+        raise ValueError(f"--out {out} is a folder, a device or a pipe; name a file")
     files = [Path(each) for each in inputs if isinstance(each, str | Path)]
-    if out and out.exists() and any(file.exists() and out.samefile(file) for file in files):
+    if any(file.exists() and out.samefile(file) for file in files):
         raise ValueError(f"--out {out} would overwrite an input; name another file")
 
 
@@ -152,10 +154,12 @@ def _as_csv(predictions: "Predictions", classes: list[Any], *, shown: bool) -> b
 
 
 def _analysis_as_json(analysis: "Analysis") -> dict[str, Any]:
+    from jaxlogreg.study.results import term_names
+
     fit, inference = analysis.fit, analysis.inference
 
     def by_term(values: Any) -> dict[str, Any]:
-        return dict(zip(analysis.terms, values.tolist(), strict=True))
+        return dict(zip(term_names(fit), values.tolist(), strict=True))
 
     return {
         "status": fit.status,

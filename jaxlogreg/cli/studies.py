@@ -114,8 +114,9 @@ def _run_as_json(record: "RunRecord") -> dict[str, Any]:
 
 
 def _coefficients(fit: "Fit") -> dict[str, Any]:
-    names = ["intercept"] * fit.settings["intercept"] + list(fit.columns or ())
-    return dict(zip(names, fit.theta, strict=True))
+    from jaxlogreg.study.results import term_names
+
+    return dict(zip(term_names(fit), fit.theta, strict=True))
 
 
 def _print_for_people(study: "Study") -> None:

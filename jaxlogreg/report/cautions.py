@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from jaxlogreg.data.names import some
 from jaxlogreg.report import words
 from jaxlogreg.report.text import printable
 from jaxlogreg.study.ranking import Contest, Entry, Traits, Trial
@@ -20,7 +21,7 @@ def trial_cautions(named: Iterable[tuple[str, Trial]]) -> list[str]:
         telling = {run.fit.status: remark(run.fit) for run in reversed(trial.runs)}
         for message in dict.fromkeys(filter(None, telling.values())):
             about[message].append(name)
-    return [f"{_listed(names)}: {message}" for message, names in about.items()]
+    return [f"{some(names, 5, '; ')}: {message}" for message, names in about.items()]
 
 
 def tuning_cautions(names: Mapping[Entry, str]) -> list[str]:
@@ -42,10 +43,6 @@ def penalty_cautions(contests: Sequence[Contest], best: int | None) -> list[str]
         if contest.holds(best)
         for caution in _edges({key: contest.traits.get(key) for key in COMPLEXITY}, tried)
     ]
-
-
-def _listed(names: Sequence[str]) -> str:
-    return "; ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
 
 
 def _edges(chosen: Traits, tried: Sequence[Traits]) -> Iterator[str]:

@@ -7,7 +7,9 @@ import numpy as np
 from rich.console import Console
 
 from jaxlogreg.data.names import some
+from jaxlogreg.report import words
 from jaxlogreg.report.text import plain_table, print_line
+from jaxlogreg.study.results import term_names
 from jaxlogreg.study.single import Analysis
 from jaxlogreg.training.result import Status
 
@@ -32,7 +34,7 @@ def print_analysis(analysis: Analysis, console: Console) -> None:
     fit = analysis.fit
     if fit.status != Status.DIVERGED:  # Its coefficients mean nothing.
         _print_model(analysis, console)
-    steps = f"{fit.steps:,} step{'s' * (fit.steps != 1)}"
+    steps = words.plural(fit.steps, "step")
     style = "bold green" if fit.status == Status.CONVERGED else "bold yellow"
     print_line(console, f"Status: {fit.status} after {steps}, J = {fit.cost:.9g}", style)
     print_line(console, fit.message)
@@ -62,7 +64,7 @@ def _equations(analysis: Analysis) -> list[tuple[str, tuple]]:
 
 
 def _print_coefficients(analysis: Analysis, part: tuple, console: Console) -> None:
-    theta, terms = analysis.fit.theta[part], analysis.terms
+    theta, terms = analysis.fit.theta[part], term_names(analysis.fit)
     shown = np.arange(len(theta))
     if len(theta) > MOST_TERMS:
         shown = np.sort(np.argsort(-abs(theta), kind="stable")[:LARGEST_TERMS])
@@ -71,8 +73,8 @@ def _print_coefficients(analysis: Analysis, part: tuple, console: Console) -> No
         low, high = inference.intervals[part][shown].T
         columns |= {
             "std. error": _figures(inference.standard_errors[part][shown]),
-            "z": [_or_dash(z, f"{z:.2f}") for z in inference.z[part][shown]],
-            "p": [_or_dash(p, _p_value(p)) for p in inference.p[part][shown]],
+            "z": [words.number(z, ".2f") for z in inference.z[part][shown]],
+            "p": [_p_value(p) for p in inference.p[part][shown]],
             "95% from": _figures(low),
             "to": _figures(high),
         }
@@ -106,7 +108,7 @@ def _notes(analysis: Analysis) -> Iterable[str]:
     features = analysis.design.encoder.features
     if baselines := [f"{f.name}={f.levels[0]}" for f in features if f.levels]:
         yield f"Baselines: {some(baselines, 12)}"
-    theta, terms = analysis.fit.theta, len(analysis.terms)
+    theta, terms = analysis.fit.theta, len(analysis.fit.theta)
     if terms > MOST_TERMS:
         yield f"Shown: the {LARGEST_TERMS} largest of {terms:,} terms. --json and --out give all."
     if analysis.fit.settings["l1"]:
@@ -127,7 +129,9 @@ def _figures(values: np.ndarray, around: float = 0) -> list[str]:
             return f"{around:g}"
         if around and abs(x - around) < 0.01:
             return f"{x:.6f}"
-        return _or_dash(x, f"{x:.1f}" if 100 <= abs(x) < 1e5 else f"{x:#.4g}")
+        return (
+            str(x) if math.isinf(x) else words.number(x, ".1f" if 100 <= abs(x) < 1e5 else "#.4g")
+        )
 
     return [figure(x) for x in values]
 
@@ -141,8 +145,4 @@ def _aligned(header: str, texts: list[str]) -> list[str]:
 
 
 def _p_value(p: float) -> str:
-    return f"{p:.4f}" if p >= 1e-4 else "<0.0001"
-
-
-def _or_dash(value: float, text: str) -> str:
-    return "-" if math.isnan(value) else text
+    return "<0.0001" if p < 1e-4 else words.number(p, ".4f")

@@ -85,7 +85,7 @@ def ranking_table(contest: Contest, objective: str) -> Table:
 
 def objectives_table(contests: Sequence[Contest], best: int | None) -> Table:
     """A row for each objective, with its best model."""
-    names, models = words.name_contests(contests), {c: best_model(c) for c in contests}
+    names, models = words.name_contests(contests), {c: best_predictor(c) for c in contests}
     by_loss = sorted(contests, key=lambda contest: validation_loss(models[contest].runs))
     kept = set(by_loss[:LEADING_ENTRIES])
     shown = [contest for contest in contests if contest in kept]
@@ -113,7 +113,8 @@ def objectives_table(contests: Sequence[Contest], best: int | None) -> Table:
     return Table("Objectives", rows, " ".join(filter(None, caption)), marked, cautions)
 
 
-def best_model(contest: Contest) -> Trial:
+def best_predictor(contest: Contest) -> Trial:
+    """The trial with the best model, which need not be the quickest."""
     return min(contest.trials, key=lambda trial: (validation_loss(trial.runs), trial.gap))
 
 

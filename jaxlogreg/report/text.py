@@ -23,9 +23,9 @@ def _steers(char: str) -> bool:
     )
 
 
-def plain_console(*, stderr: bool = False) -> Console:
+def plain_console() -> Console:
     """A console that reads no markup or emoji codes, in tables either. Style with `style=`."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    return Console(markup=False, emoji=False, highlight=False)
 
 
 def print_line(console: Console, text: object, style: str | None = None) -> None:

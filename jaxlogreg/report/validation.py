@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from jaxlogreg.report import canvas, words
 from jaxlogreg.report.canvas import Plot
 from jaxlogreg.report.cautions import COMPLEXITY
-from jaxlogreg.report.standings import best_model
+from jaxlogreg.report.standings import best_predictor
 from jaxlogreg.study.ranking import Contest, validation_loss
 
 _LABELS = {"l2": "penalty l2", "l1": "penalty l1", "data.degree": "polynomial degree"}
@@ -19,7 +19,7 @@ _LABELS = {"l2": "penalty l2", "l1": "penalty l1", "data.degree": "polynomial de
 
 def validation_plots(contests: Sequence[Contest], best: int | None) -> Iterator[Plot]:
     """One figure, if rows were held out and a penalty or the degree has a grid."""
-    losses = {contest: validation_loss(best_model(contest).runs) for contest in contests}
+    losses = {contest: validation_loss(best_predictor(contest).runs) for contest in contests}
     scored = [contest for contest in contests if losses[contest] < math.inf]
     varied = [key for key in COMPLEXITY if len({c.traits.get(key) for c in scored}) > 1]
     if not varied:
@@ -40,7 +40,7 @@ def validation_plots(contests: Sequence[Contest], best: int | None) -> Iterator[
     if legend:
         canvas.add_legend(figure, legend)
     _frame_valley(axes, [losses[contest] for contest in scored])
-    over = words.repeats(best_model(scored[0]).runs)
+    over = words.repeats(best_predictor(scored[0]).runs)
     spread = f" Mean and standard error over {over}." if over else ""
     yield Plot("validation", figure, f"Log loss on the held-out rows, with no penalty.{spread}")
 
@@ -72,7 +72,7 @@ def _frame_valley(axes: Axes, losses: Sequence[float]) -> None:
 
 def _draw(axes: Axes, contests: Sequence[Contest], key: str, style: dict[str, Any]) -> Any:
     x = [contest.traits[key] for contest in contests]
-    losses = [[validation_loss([run]) for run in best_model(c).runs] for c in contests]
+    losses = [[validation_loss([run]) for run in best_predictor(c).runs] for c in contests]
     mean = np.array([np.mean(repeats) for repeats in losses])
     error = np.array([np.std(r) / math.sqrt(max(1, len(r) - 1)) for r in losses])
     axes.fill_between(x, mean - error, mean + error, color=style["color"], alpha=0.15, lw=0)

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from jaxlogreg.data.settings import BUILT_IN, DataSettings
 from jaxlogreg.schema import KeyPath, Schema, SettingError
-from jaxlogreg.solvers.names import by_name
-from jaxlogreg.study.config_source import ConfigLike, ConfigSource, read_source
+from jaxlogreg.solvers.recipes import by_name
+from jaxlogreg.study.config_source import ConfigLike, ConfigSource, open_config
+from jaxlogreg.study.naming import Namer, refuse_shadowed_plugins
 from jaxlogreg.study.plugins import PluginCode
 from jaxlogreg.study.yaml_text import write_yaml
 from jaxlogreg.training import grids
@@ -30,18 +31,19 @@ class _Sections(Schema):
     train: Any = None
 
 
-class Point(NamedTuple):
-    """One point of a config's grids. With folds, it is a run for each."""
+class Setup(NamedTuple):
+    """The checked settings at one point of a config's grids. With folds, it is a run for each."""
 
     data: DataSettings
     settings: Settings
-    choices: dict[str, Any]
+    described: dict[str, Any]  # both as plain data: the keys of `settings`, and `data`
+    choices: dict[str, Any]  # as in `grids.Point`
 
 
 @dataclass(frozen=True)
 class Config:
     name: str
-    points: list[Point]
+    points: list[Setup]
     plugins: PluginCode
     tree: dict[str, Any]  # after the overrides, with absolute paths
     source: ConfigSource
@@ -57,7 +59,7 @@ class Config:
     def text(self) -> str:
         """The config as YAML that gives the same runs from any folder, defaults written out."""
         tree = self.tree | {"optimizer": self.tree.get("optimizer") or "auto"}
-        runs = [p.settings.describe() | p.data.model_dump(mode="json") for p in self.points]
+        runs = [point.described | point.described["data"] for point in self.points]
         for key, section in _SECTION_OF_KEY.items():
             written: Any = tree.get(section) or {}
             unwritten = key not in written and not grids.is_grid(written)
@@ -70,7 +72,7 @@ def read_config(
     config: ConfigLike, overrides: Sequence[str] = (), plugins: PluginCode | None = None
 ) -> Config:
     """Check everything that can be checked without the data. Faults name their file and line."""
-    source, plugins = read_source(config, overrides), plugins or PluginCode()
+    source, plugins = open_config(config, overrides), plugins or PluginCode()
     tree = _with_absolute_source(source.tree, source.file.parent if source.file else Path())
     for override in source.overrides:
         tree = override.apply(tree)
@@ -80,7 +82,8 @@ def read_config(
         expanded = grids.expand(tree)
     except SettingError as error:
         raise source.located(_with_right_section(error)) from None
-    points = [_checked(point, tree, source, plugins) for point in expanded]
+    namer = Namer(plugins.functions)
+    points = [_checked(point, tree, source, plugins, namer) for point in expanded]
     checked = Config(source.file.stem if source.file else "config", points, plugins, tree, source)
     with checked.locating():
         grids.refuse_too_many(sum(point.settings.folds or 1 for point in points))
@@ -89,7 +92,7 @@ def read_config(
 
 def read_single(
     config: ConfigLike, overrides: Sequence[str] = (), plugins: PluginCode | None = None
-) -> Point:
+) -> Setup:
     """The settings of one model, for commands that take neither grids nor folds."""
     point, *others = read_config(config, overrides, plugins).points
     if others or point.settings.folds:
@@ -97,7 +100,9 @@ def read_single(
     return point
 
 
-def _checked(point: grids.Point, tree: Any, source: ConfigSource, plugins: PluginCode) -> Point:
+def _checked(
+    point: grids.Point, tree: Any, source: ConfigSource, plugins: PluginCode, namer: Namer
+) -> Setup:
     try:
         data = _section("data", DataSettings, point.values)
         settings = _settings(point.values, plugins)
@@ -105,7 +110,9 @@ def _checked(point: grids.Point, tree: Any, source: ConfigSource, plugins: Plugi
             raise SettingError(("train", "folds"), "give either folds or data.validation, not both")
     except SettingError as error:
         raise source.located(error, _as_written(error.path, tree, point.values)) from None
-    return Point(data, settings, by_name(point.choices))
+    described = namer.describe({"optimizer": settings.optimizer} | dict(settings))
+    described["data"] = data.model_dump(mode="json")
+    return Setup(data, settings, described, namer.describe(point.choices))
 
 
 def _section(name: str, schema: type[Schema], values: Mapping[str, Any]) -> Any:
@@ -128,9 +135,13 @@ def _settings(values: Mapping[str, Any], plugins: PluginCode) -> Settings:
     train = _section("train", TrainSettings, values)
     optimizer = "auto" if values.get("optimizer") is None else values["optimizer"]
     try:
-        return resolve({**dict(model), **dict(train), "optimizer": optimizer}, plugins.functions)
+        settings = resolve(
+            {**dict(model), **dict(train), "optimizer": optimizer}, plugins.functions
+        )
+        refuse_shadowed_plugins(settings, plugins.functions)
     except SettingError as error:
         raise _under_its_section(error) from None
+    return settings
 
 
 def _under_its_section(error: SettingError) -> SettingError:

@@ -41,7 +41,7 @@ class ConfigSource:
         return ValueError(f"{place}: {error}") if place else error
 
 
-def read_source(config: ConfigLike, overrides: Sequence[str]) -> ConfigSource:
+def open_config(config: ConfigLike, overrides: Sequence[str]) -> ConfigSource:
     if isinstance(overrides, str | Mapping):
         raise ValueError("overrides should be a list of texts, such as ['model.l2=1e-3']")
     edits = [parse_override(text) for text in overrides]

@@ -1,6 +1,7 @@
 """From a fit in training units to what is reported of it."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,30 +10,28 @@ import numpy as np
 from jaxlogreg.data.encoding import Encoder
 from jaxlogreg.model.objective import Objective
 from jaxlogreg.peers import Peers
-from jaxlogreg.study.metrics import metrics
+from jaxlogreg.study.metrics import hits, metrics
 from jaxlogreg.study.outcomes import Outcome
-from jaxlogreg.study.tasks import Task
-from jaxlogreg.training.examples import Examples
-from jaxlogreg.training.result import Fit, likeliest, logits
+from jaxlogreg.study.tasks import Design, Task
+from jaxlogreg.training.result import Fit, logits
 
 
-def measure(fit: Fit, task: Task, encoder: Encoder, examples: Examples) -> Outcome:
-    peers, y = examples.peers, examples.targets
-    weights = np.ones(len(y)) if examples.weights is None else examples.weights
-    held_out = np.zeros(len(y), bool) if task.fold is None else examples.folds == task.fold
+def measure(fit: Fit, task: Task, design: Design, X: Any) -> Outcome:
+    """`X` is the design's matrix in training units."""
+    peers, y = design.peers, design.dataset.targets
+    weights, held_out = design.weights(), design.held_out(task.fold)
     training = np.where(held_out, 0.0, weights)
     total = peers.sum(float(training.sum()))
     with np.errstate(all="ignore"):  # A run that diverged has logits to match.
-        z = logits(fit.theta.astype(float), examples.X, intercept=task.settings.intercept)
-        hits = likeliest(z) == y if z.ndim == 2 else np.where(likeliest(z), y, 1 - y)
+        z = logits(fit.theta.astype(float), X, intercept=task.settings.intercept)
         validation = None
         if task.fold is not None:
             shares = peers.gather((z[held_out], y[held_out], weights[held_out]))
             validation = metrics(*map(np.concatenate, zip(*shares, strict=True)))
         return Outcome(
-            _in_file_units(fit, task, encoder),
+            _in_file_units(fit, task, design.encoder),
             exact_cost=_exact_cost(fit, task, z, y, training / total, peers),
-            accuracy=peers.sum(float(np.sum(training * hits))) / total,
+            accuracy=peers.sum(float(training @ hits(z, y))) / total,
             validation=validation,
         )
 

@@ -3,25 +3,22 @@
 import numpy as np
 from scipy.special import log_expit, log_softmax
 
+from jaxlogreg.training.result import likeliest
 
-def metrics(
-    logits: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None
-) -> dict[str, float]:
-    """Weighted `log_loss`, `accuracy` and `auc` of `(m,)` or `(m, k)` logits.
+
+def metrics(logits: np.ndarray, targets: np.ndarray, w: np.ndarray) -> dict[str, float]:
+    """`log_loss`, `accuracy` and `auc` of `(m,)` or `(m, k)` logits, with row weights `w`.
 
     For k classes, `auc` is the mean over each class against the rest. What is undefined is NaN.
     """
     z = np.asarray(logits, float)
-    w = np.ones(len(z)) if weights is None else weights
     with np.errstate(all="ignore"):  # A diverged run has logits too.
         if z.ndim == 1:
             losses = -targets * log_expit(z) - (1 - targets) * log_expit(-z)
-            hits = np.where(z >= 0, targets, 1 - targets)
             auc = _auc(z, w * targets, w * (1 - targets))
         else:
             scores, classes = log_softmax(z, axis=1), targets.astype(int)
             losses = -scores[np.arange(len(z)), classes]
-            hits = z.argmax(axis=1) == classes
             areas = [
                 _auc(scores[:, k], w * (classes == k), w * (classes != k))
                 for k in np.unique(classes[w > 0])
@@ -29,9 +26,14 @@ def metrics(
             auc = np.divide(sum(areas), len(areas))
         return {
             "log_loss": float(w @ losses / w.sum()),
-            "accuracy": float(w @ hits / w.sum()),
+            "accuracy": float(w @ hits(z, targets) / w.sum()),
             "auc": float(auc),
         }
+
+
+def hits(z: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For each row, how much of it the likeliest class gets right."""
+    return likeliest(z) == targets if z.ndim == 2 else np.where(likeliest(z), targets, 1 - targets)
 
 
 def _auc(scores: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> np.floating:

@@ -4,6 +4,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from jaxlogreg.data.names import quoted
 from jaxlogreg.schema import KeyPath, SettingError, dotted
 from jaxlogreg.study.yaml_text import MAX_DEPTH, BadYaml, parse_yaml
 from jaxlogreg.training.grids import is_grid
@@ -26,26 +27,20 @@ class Override(NamedTuple):
         return bool(path) and all(str(a) == b for a, b in zip(path, self.path, strict=False))
 
     def __str__(self) -> str:
-        return _quoted(self.text)
+        return f"override {quoted(self.text)}"
 
 
 def parse_override(text: str) -> Override:
     key, equals, value = str(text).partition("=")
     path = tuple(key.strip().split("."))
     if not equals or not all(path) or len(path) > MAX_DEPTH:
-        raise ValueError(f"{_quoted(text)}: write KEY=VALUE, such as model.l2=1e-3")
+        raise ValueError(f"override {quoted(text)}: write KEY=VALUE, such as model.l2=1e-3")
     if len(value) == 1 and not value.isdigit() and value != "~":  # A separator such as , or |.
         return Override(text, path, value)
     try:
         return Override(text, path, parse_yaml(value))
     except BadYaml as error:
-        raise ValueError(f"{_quoted(text)}: {error}") from None
-
-
-def _quoted(text: str) -> str:
-    shortener = reprlib.Repr()
-    shortener.maxstring = 80
-    return f"override {shortener.repr(text)}"
+        raise ValueError(f"override {quoted(text)}: {error}") from None
 
 
 def _with_value(node: Any, above: KeyPath, path: tuple[str, ...], value: Any) -> Any:

@@ -8,6 +8,11 @@ import numpy as np
 from jaxlogreg.training.result import Fit
 
 
+def term_names(fit: Fit) -> list[str]:
+    """A name for each row of `fit.theta`."""
+    return ["intercept"] * fit.settings["intercept"] + list(fit.columns or ())
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RunRecord:
     """One run. `fit.theta` is in the file's units, and `fit.settings` also has `data`."""

@@ -11,7 +11,7 @@ from jaxlogreg.data.settings import DataSettings
 from jaxlogreg.peers import Peers
 from jaxlogreg.schema import SettingError
 from jaxlogreg.study.checking import WrongGradient, check_gradients
-from jaxlogreg.study.config import Config
+from jaxlogreg.study.config import Config, Setup
 from jaxlogreg.study.directory import RunStore, claimed
 from jaxlogreg.study.outcomes import Outcome
 from jaxlogreg.study.picture import picture_of
@@ -37,7 +37,7 @@ class Study(NamedTuple):
 
 class _Run(NamedTuple):
     task: Task
-    choices: dict[str, Any]
+    setup: Setup
 
 
 class _Final(NamedTuple):
@@ -52,7 +52,7 @@ class _Final(NamedTuple):
 def conduct(config: Config, out: Path, peers: Peers, publish: Callable[[Study], None]) -> Study:
     """Do the study in `out`. The first process calls `publish` while it still holds the lock."""
     _refuse_unfit_machines(config, peers)
-    runs = [_Run(task, point.choices) for point in config.points for task in tasks_of(point)]
+    runs = [_Run(task, point) for point in config.points for task in tasks_of(point)]
     designs = Designs(peers)
     for run in runs:  # Whatever is wrong with the data shows before anything is written.
         designs.of(run.task)
@@ -128,11 +128,10 @@ def _reference(task: Task) -> Task | None:
 
 
 def _record(run: _Run, outcome: Outcome, objective: str, optimum: float | None) -> RunRecord:
-    settings = run.task.settings.describe() | {"data": run.task.data.model_dump(mode="json")}
     gap = math.nan if optimum is None else outcome.exact_cost - optimum
     return RunRecord(
-        fit=replace(outcome.fit, settings=settings),
-        choices=run.choices,
+        fit=replace(outcome.fit, settings=run.setup.described),
+        choices=run.setup.choices,
         objective=objective,
         optimum=optimum,
         gap=gap if math.isfinite(gap) else None,

@@ -8,7 +8,7 @@ from scipy.special import xlogy
 from jaxlogreg.data.settings import DataSettings
 from jaxlogreg.model.inference import MAX_PARAMETERS, Inference, infer
 from jaxlogreg.model.losses import logistic
-from jaxlogreg.study.config import Point
+from jaxlogreg.study.config import Setup
 from jaxlogreg.study.metrics import metrics
 from jaxlogreg.study.saved_model import SavedModel
 from jaxlogreg.study.tasks import Design, Designs, job_of, tasks_of
@@ -30,10 +30,6 @@ class Analysis:
     validation: dict[str, float] | None
 
     @property
-    def terms(self) -> list[str]:
-        return ["intercept"] * self.fit.settings["intercept"] + list(self.design.encoder.terms)
-
-    @property
     def penalised(self) -> bool:
         return bool(self.fit.settings["l1"] or self.fit.settings["l2"])
 
@@ -41,28 +37,26 @@ class Analysis:
         return SavedModel.of(self.fit, self.design.encoder, self.design.dataset, self.data)
 
 
-def analyse(point: Point) -> Analysis:
+def analyse(point: Setup) -> Analysis:
     settings, [task] = point.settings, tasks_of(point)
     refuse_missing_device(settings.device)
     design = Designs().of(task)
-    dataset, encoder = design.dataset, design.encoder
     [(_, fit)] = train(design.examples(), [job_of(task, design)])
 
-    X, targets = encoder.transform(dataset.rows, strict=False), dataset.targets
-    weights = np.ones(len(targets)) if dataset.weights is None else dataset.weights
-    training = np.ones(len(targets), bool) if design.folds is None else design.folds != task.fold
-    theta = encoder.to_file_units(fit.theta.astype(float))
+    X, y = design.encoder.transform(design.dataset.rows, strict=False), design.dataset.targets
+    weights, training = design.weights(), ~design.held_out(task.fold)
+    theta = design.encoder.to_file_units(fit.theta.astype(float))
     if theta.ndim == 2 and not (settings.l1 or settings.l2):
         theta = theta - theta[:, :1]
     inference, no_inference = None, _no_inference(fit, settings)
     if not no_inference:
-        inference = infer(theta, X, targets, weights * training, intercept=settings.intercept)
+        inference = infer(theta, X, y, weights * training, intercept=settings.intercept)
         theta = inference.theta
 
     with np.errstate(all="ignore"):  # A run that diverged has logits to match.
         z = logits(theta, X, intercept=settings.intercept)
-    scores = _scores(z[training], targets[training], weights[training], inference)
-    held_out = ~training
+    scores = _scores(z[training], y[training], weights[training], inference)
+    validation = None if training.all() else metrics(z[~training], y[~training], weights[~training])
     return Analysis(
         fit=replace(fit, theta=theta, cost=scores["log_loss"] if inference else fit.cost),
         design=design,
@@ -71,9 +65,7 @@ def analyse(point: Point) -> Analysis:
         no_inference=no_inference,
         rows=int(training.sum()),
         scores=scores,
-        validation=metrics(z[held_out], targets[held_out], weights[held_out])
-        if held_out.any()
-        else None,
+        validation=validation,
     )
 
 

@@ -10,9 +10,9 @@ from jaxlogreg.data.encoding import Encoder
 from jaxlogreg.data.settings import DataSettings
 from jaxlogreg.peers import ALONE, Peers
 from jaxlogreg.schema import SettingError
-from jaxlogreg.study.config import Point
-from jaxlogreg.training.engine import Job
+from jaxlogreg.study.config import Setup
 from jaxlogreg.training.examples import Examples
+from jaxlogreg.training.problem import Job
 from jaxlogreg.training.settings import Settings
 from jaxlogreg.training.splits import assign_folds
 
@@ -36,7 +36,7 @@ class Task(NamedTuple):
         return Split(self.settings.folds, self.data.validation, self.settings.seed)
 
 
-def tasks_of(point: Point) -> list[Task]:
+def tasks_of(point: Setup) -> list[Task]:
     held_out = point.settings.folds or (1 if point.data.validation else 0)
     return [Task(point.data, point.settings, fold) for fold in range(held_out) or [None]]
 
@@ -61,6 +61,15 @@ class Design:
             folds=self.folds,
             peers=self.peers,
         )
+
+    def weights(self) -> np.ndarray:
+        weights = self.dataset.weights
+        return np.ones(len(self.dataset.targets)) if weights is None else weights
+
+    def held_out(self, fold: int | None) -> np.ndarray:
+        if self.folds is None:
+            return np.zeros(len(self.dataset.targets), bool)
+        return self.folds == fold
 
     def theta_shape(self, intercept: bool) -> tuple[int, ...]:
         terms, classes = len(self.encoder.terms) + intercept, len(self.dataset.classes)

@@ -66,7 +66,7 @@ class Trainer:
         with closing(fits):  # If saving fails, training must still give up its hold on Ctrl-C.
             for index, fit in fits:
                 self.interrupted |= fit.status == Status.INTERRUPTED
-                outcome = measure(fit, tasks[index], design.encoder, examples)
+                outcome = measure(fit, tasks[index], design, examples.X)
                 self.store.save(identities[index], outcome)
                 self._known[identities[index]] = outcome
 

@@ -105,8 +105,14 @@ def test_bad_input_exits_with_2_and_one_line(call, line, words):
 
 def test_runs_whose_turn_had_not_come_at_ctrl_c_are_reported_too(call, monkeypatch):
     line = "run c.yaml data.standardize.grid=[false,true] train.record_theta=true"
+    decide = Supervisor.decide
+
+    def after_ctrl_c(*arguments):  # Before the first chunk, in which a quick run could end.
+        signal.raise_signal(signal.SIGINT)
+        return decide(*arguments)
+
     with monkeypatch.context() as impatient:
-        impatient.setattr(Supervisor, "show", lambda *_: signal.raise_signal(signal.SIGINT))
+        impatient.setattr(Supervisor, "decide", after_ctrl_c)
         code, out, _ = call(line)
     assert (code, "2 never started" in out, "resume" in out) == (130, True, True)
     assert Path("runs/c/results.csv").read_text().count(",interrupted,0,") == 2

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import math
+import os
 
 import numpy as np
 import pytest
@@ -183,3 +184,14 @@ def test_bad_commands_change_nothing(command, tmp_path, arguments, message):
     assert (code, out) == (2, "")
     assert message in err
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+def test_out_writes_through_a_link_and_never_replaces_a_pipe(command, tmp_path):
+    write("x y", T8)
+    link, pipe = tmp_path / "latest.json", tmp_path / "pipe"
+    link.symlink_to("m.json")
+    os.mkfifo(pipe)
+    assert command("fit", "table.csv", "--out", "latest.json")[0] == 0
+    assert command("predict", "m.json", "table.csv", "--out", "pipe")[0] == 2
+    assert link.is_symlink()
+    assert pipe.is_fifo()

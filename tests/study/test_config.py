@@ -33,7 +33,7 @@ def read(tmp_path, monkeypatch):
 
 
 def described(config):
-    return [(point.data, point.settings.describe()) for point in config.points]
+    return [(point.data, point.described) for point in config.points]
 
 
 def test_yaml_numbers_and_labels_mean_what_people_mean(read):

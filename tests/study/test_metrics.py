@@ -23,9 +23,9 @@ def test_metrics_are_scikit_learns(classes):
 
 def test_fractions_count_as_the_rows_that_they_stand_for():
     grouped = metrics(np.array([-1.0, 2.0]), np.array([0.25, 0.5]), np.array([4.0, 2.0]))
-    rows = metrics(np.array([-1.0] * 4 + [2.0] * 2), np.array([0, 0, 0, 1, 0, 1.0]))
+    rows = metrics(np.array([-1.0] * 4 + [2.0] * 2), np.array([0, 0, 0, 1, 0, 1.0]), np.ones(6))
     assert grouped == pytest.approx(rows)
 
 
 def test_auc_is_undefined_for_one_class():
-    assert np.isnan(metrics(np.array([1.0, 2.0]), np.ones(2))["auc"])
+    assert np.isnan(metrics(np.array([1.0, 2.0]), np.ones(2), np.ones(2))["auc"])

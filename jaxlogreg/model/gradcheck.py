@@ -65,14 +65,8 @@ class GradientCheck:
         return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
-        """As strict JSON, with null for a number that is not finite."""
-
-        def strict(fields: dict[str, Any]) -> dict[str, Any]:
-            lost = (k for k, v in fields.items() if isinstance(v, float) and not np.isfinite(v))
-            return fields | dict.fromkeys(lost)
-
-        table = [strict(row._asdict()) for row in self.coordinates]
-        return strict(vars(self)) | {"points": list(POINTS), "coordinates": table}
+        table = [row._asdict() for row in self.coordinates]
+        return vars(self) | {"points": list(POINTS), "coordinates": table}
 
 
 def check_gradient(
@@ -105,11 +99,7 @@ def check_model(
 
     `gradient(theta, X, y, *, l2)` stands in for our formula. It takes no weights, so none are used.
     """
-    count = max(MAX_ENTRIES // max(X.shape[1], classes), 50)
-    chosen = rows.sample(rows.present_rows(X, weights), count)
-    some = rows.take(X, chosen)
-    filled = some.count_nonzero(axis=0) if sparse.issparse(some) else np.count_nonzero(some, axis=0)
-    columns = np.sort(np.argsort(-filled, kind="stable")[:MAX_COLUMNS])
+    chosen, columns, some = _sample(X, weights, classes)
     w = np.ones(len(chosen)) if weights is None or gradient else weights[chosen]
     model: dict[str, Any] = {"intercept": intercept, "loss": find_loss(loss)}
 
@@ -127,9 +117,19 @@ def check_model(
     theta = np.zeros(len(terms) if classes == 2 else (len(terms), classes))
     if classes > 2:
         terms = [f"{term} (class {label})" for term in terms for label in range(classes)]
-    args = (rows.dense(some[:, columns]), targets[chosen], w, np.array(float(l2)))
+    args = (some, targets[chosen], w, np.array(float(l2)))
     known = gradient or model["loss"] in RESIDUALS
     return _check(cost, formula if known else None, theta, args, terms, ("zero", *POINTS[1:]))
+
+
+def _sample(X: rows.Matrix, weights: np.ndarray | None, classes: int) -> tuple[np.ndarray, ...]:
+    """Evenly spread rows, the columns that are fullest in them, and that part of X, dense."""
+    count = max(MAX_ENTRIES // max(X.shape[1], classes), 50)
+    chosen = rows.sample(rows.present_rows(X, weights), count)
+    some = rows.take(X, chosen)
+    filled = some.count_nonzero(axis=0) if sparse.issparse(some) else np.count_nonzero(some, axis=0)
+    columns = np.sort(np.argsort(-filled, kind="stable")[:MAX_COLUMNS])
+    return chosen, columns, rows.dense(some[:, columns])
 
 
 def _check(

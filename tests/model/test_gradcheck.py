@@ -10,6 +10,7 @@ from sklearn.datasets import load_breast_cancer, load_digits
 
 from jaxlogreg import analytic_gradient, check_gradient, cost
 from jaxlogreg.model.gradcheck import check_model
+from jaxlogreg.study.files import to_json
 
 X8, Y8 = np.repeat([[0.0], [1.0]], 4, axis=0), np.array([0, 0, 0, 1, 0, 1, 1, 1.0])
 rng = np.random.default_rng(0)
@@ -91,7 +92,7 @@ def test_a_fault_in_the_cost_is_laid_at_autodiff(loss, words):
     alone = model(X8, Y8, loss=loss)
     assert alone.diagnosis.startswith("Autodiff disagrees with central differences")
     assert words in alone.diagnosis
-    json.dumps(alone.to_dict(), allow_nan=False)
+    assert json.loads(to_json(alone.to_dict()))["diagnosis"] == alone.diagnosis
 
 
 def test_a_fault_that_both_gradients_share_is_caught_by_differences():

@@ -1,8 +1,6 @@
 """Several processes, played by threads, must agree with one."""
 
-import pickle
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -15,26 +13,9 @@ from jaxlogreg.data.dataset import load_dataset
 from jaxlogreg.data.encoding import Encoder
 from jaxlogreg.data.settings import DataSettings
 from jaxlogreg.data.synthetic import correlated
-from jaxlogreg.peers import ALONE, Peers
+from jaxlogreg.peers import ALONE
 from jaxlogreg.study.teamwork import failing_together
-
-
-def among(count, work):
-    """The futures of `work(peers)` for each of `count` peers."""
-    barrier, posted = threading.Barrier(count, timeout=20), [None] * count
-
-    def peers(index):
-        def gather(value):
-            posted[index] = pickle.dumps(value)
-            barrier.wait()
-            values = [pickle.loads(each) for each in posted]
-            barrier.wait()
-            return values
-
-        return Peers(index, count, gather)
-
-    with ThreadPoolExecutor(count) as pool:
-        return [pool.submit(work, peers(index)) for index in range(count)]
+from tests.threads import among
 
 
 def prepare(settings, peers):

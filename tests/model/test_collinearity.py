@@ -4,6 +4,7 @@ import pytest
 from scipy import sparse
 
 from jaxlogreg.model.collinearity import Collinear, find_collinear
+from tests.threads import together
 
 A, B, C = np.random.default_rng(0).normal(size=(3, 5_000))
 LEVELS = np.eye(3)[np.arange(5_000) % 3]
@@ -43,7 +44,7 @@ def test_a_sum_that_was_rounded_to_float32_on_a_device():
     assert found == Collinear([], [[0, 1, 3]])
 
 
-def test_processes_judge_all_rows_together(together):
+def test_processes_judge_all_rows_together():
     X = np.c_[A, np.arange(5_000) < 1_000, 2 * A]
 
     def work(peers):

@@ -10,6 +10,7 @@ from sklearn.datasets import load_breast_cancer, load_iris
 
 from jaxlogreg.model.separation import Separation, find_separation
 from jaxlogreg.peers import ALONE
+from tests.threads import together
 
 
 def newton(X, y, weights=None, classes=2, intercept=True):
@@ -189,7 +190,7 @@ def test_wide_sparse_data_stays_sparse(no_program):
 
 @pytest.mark.parametrize("fitted", [False, True])
 @pytest.mark.parametrize("labels", ["healthy", "complete", "quasi"])
-def test_processes_agree_with_one_alone(together, labels, fitted):
+def test_processes_agree_with_one_alone(labels, fitted):
     X, y = healthy(3_000, 3, strength=3)
     y = 1.0 * (X[:, 0] > X[:, 2]) if labels == "complete" else y
     X[:, 1] = X[:, 0] + (y * (X[:, 1] > 2) if labels == "quasi" else X[:, 1])

@@ -1,32 +1,20 @@
-from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
-
 import pytest
 
-from jaxlogreg.peers import Peers
 from jaxlogreg.study.teamwork import failing_together, on_first
+from tests.threads import together
 
 
-def in_step(work, count=3):
-    """What `work(peers)` returns or raises on each of `count` threads that stand for processes."""
-    barrier, values = Barrier(count, timeout=20), [None] * count
+def in_step(work):
+    """What `work(peers)` returns or raises on each process."""
 
-    def process(index):
-        def gather(value):
-            values[index] = value
-            barrier.wait()
-            gathered = list(values)
-            barrier.wait()
-            return gathered
-
+    def process(peers):
         try:
-            with failing_together(Peers(index, count, gather)) as peers:
-                return work(peers)
+            with failing_together(peers) as team:
+                return work(team)
         except BaseException as error:
             return repr(error)
 
-    with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(process, range(count)))
+    return together(process)
 
 
 def test_the_first_process_acts_for_all():

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from jaxlogreg.data.settings import BUILT_IN, DataSettings
 from jaxlogreg.schema import KeyPath, Schema, SettingError
-from jaxlogreg.solvers.recipes import by_name
 from jaxlogreg.study.config_source import ConfigLike, ConfigSource, open_config
 from jaxlogreg.study.naming import Namer, refuse_shadowed_plugins
 from jaxlogreg.study.plugins import PluginCode
@@ -45,7 +44,7 @@ class Config:
     name: str
     points: list[Setup]
     plugins: PluginCode
-    tree: dict[str, Any]  # after the overrides, with absolute paths
+    tree: dict[str, Any]  # after the overrides, with absolute paths and functions by name
     source: ConfigSource
 
     @contextmanager
@@ -65,7 +64,7 @@ class Config:
             unwritten = key not in written and not grids.is_grid(written)
             if unwritten and all(run[key] == runs[0][key] for run in runs):
                 tree[section] = written | {key: runs[0][key]}
-        return write_yaml(by_name(tree))
+        return write_yaml(tree)
 
 
 def read_config(
@@ -84,7 +83,8 @@ def read_config(
         raise source.located(_with_right_section(error)) from None
     namer = Namer(plugins.functions)
     points = [_checked(point, tree, source, plugins, namer) for point in expanded]
-    checked = Config(source.file.stem if source.file else "config", points, plugins, tree, source)
+    name = source.file.stem if source.file else "config"
+    checked = Config(name, points, plugins, namer.describe(tree), source)
     with checked.locating():
         grids.refuse_too_many(sum(point.settings.folds or 1 for point in points))
     return checked

@@ -1,4 +1,4 @@
-"""The benchmark at its quick size: that it runs and that its referee is strict. Nothing is timed."""
+"""The benchmark at its quick size: it runs, and its referee is strict. Nothing is timed."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""The public names and signatures, which may grow but never change; and the direction of imports."""
+"""The public names and signatures, which may grow but never change; the direction of imports."""
 
 import ast
 import dataclasses

@@ -31,10 +31,10 @@ def one_pass(quick, device, turns):
     fits = [fit(X, y, max_steps=100, tol=0, device=device, **settings) for _ in range(1 + turns)]
     each = np.median([result.run_seconds / (result.steps + 1) for result in fits[1:]])
     return (
-        f"On {fits[0].device}, a pass over {m:,} x {n} float32 takes {each * 1e3:.3g} ms, and summing "
-        f"X takes {read * 1e3:.3g} ms ({X.nbytes / read / 1e9:.0f} GB/s). Counting X once, that is "
-        f"{read / each:.0%} of the bandwidth (target 70%); a pass reads X twice, for the logits and "
-        f"for the gradient, and so moves data at {2 * read / each:.0%} of it."
+        f"On {fits[0].device}, a pass over {m:,} x {n} float32 takes {each * 1e3:.3g} ms, and "
+        f"summing X takes {read * 1e3:.3g} ms ({X.nbytes / read / 1e9:.0f} GB/s). Counting X once, "
+        f"that is {read / each:.0%} of the bandwidth (target 70%). A pass reads X twice, for the "
+        f"logits and for the gradient, and so moves data at {2 * read / each:.0%} of it."
     )
 
 

@@ -37,8 +37,9 @@ def start_up(quick, device, turns):
         imports = command("-c", "import jax, optax, pandas, sklearn")
         ours, floor = _medians([fit, imports], turns)
     return (
-        f"A second `jaxlogreg fit` of a small CSV takes {ours / floor:.2f} times as long as importing "
-        f"jax, optax, pandas and scikit-learn ({ours:.3g} s against {floor:.3g} s; the limit is 2)."
+        f"A second `jaxlogreg fit` of a small CSV takes {ours / floor:.2f} times as long as "
+        "importing jax, optax, pandas and scikit-learn "
+        f"({ours:.3g} s against {floor:.3g} s; the limit is 2)."
     )
 
 

@@ -8,6 +8,8 @@ import sys
 import tempfile
 import timeit
 import warnings
+from bisect import bisect_left
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter, sleep
@@ -19,7 +21,7 @@ from experiments.benchmark import contenders
 from experiments.benchmark.contenders import OURS
 
 GAP = 1e-8  # how close to the optimal J an answer must be
-TOLERANCES = 10 ** -np.arange(1, 13, 0.5)
+TOLERANCES = 10 ** -np.arange(0.5, 12.5, 0.5)
 HOPELESS = 3  # A peer is dropped once a call takes this many times the fastest peer's time.
 
 
@@ -52,10 +54,12 @@ class Lane:
         self.pipe.recv()
 
     def run(self, tol=None, threads=None, patience=None):
-        """Seconds, answers, passes and peak extra megabytes; None if `patience` runs out."""
+        """Seconds, answers, passes and peak extra megabytes, within `patience` seconds."""
         sleep(0.2)  # Idle BLAS threads of the contender before spin for a while.
         self.pipe.send((tol, threads))
-        return self.pipe.recv() if self.pipe.poll(patience) else None
+        if not self.pipe.poll(patience):
+            raise TimeoutError
+        return self.pipe.recv()
 
     def __enter__(self):
         return self
@@ -99,6 +103,7 @@ def race(work, device, turns, most_peers=None):
         for name in names:
             result, seconds = _tune(work, name, device, file, error, HOPELESS * fastest)
             results, fastest = [*results, result], min(fastest, seconds)
+            print(f"  {name}: {result.dropped or f'{seconds:.3g} s'}", file=sys.stderr)
         _take_turns([r for r in results if not r.dropped], device, file, error, turns)
     return results
 
@@ -114,21 +119,27 @@ def _tune(work, name, device, file, error, limit):
     """The loosest tolerance at which a peer gets there, its best thread count, and its time."""
     if work.rates:
         return Result(name), np.inf
-    patience = min(limit + 1, 300)
+    patience, calls = min(limit + 1, 300), {}
+
+    def arrives(place):
+        calls[place] = lane.run(TOLERANCES[place], patience=patience)
+        return error(calls[place][1]) <= GAP
+
     with Lane(name, device, file) as lane:
         if name == "skglm":
             lane.run(1e9)  # It compiles on its first call.
-        for tol in TOLERANCES:
-            if not (call := lane.run(tol, patience=patience)):
-                return Result(name, dropped=f"not there in {patience:.3g} s"), np.inf
-            if error(call[1]) <= GAP:
-                break
-        else:
-            return Result(name, dropped="not there at any tolerance"), np.inf
-        times = {os.cpu_count(): call[0]}
-        if (call := lane.run(tol, 1, patience)) and error(call[1]) <= GAP:
-            times[1] = call[0]
-    return Result(name, tol, min(times, key=times.get)), min(times.values())
+        try:
+            # Two decades at a time, since loose calls are the quick ones; then halve the last gap.
+            tight = next((place for place in range(3, len(TOLERANCES), 4) if arrives(place)), None)
+            if tight is None:
+                return Result(name, dropped="not there at any tolerance"), np.inf
+            best = bisect_left(range(tight), True, lo=tight - 3, key=arrives)
+        except TimeoutError:
+            return Result(name, dropped=f"a call took over {patience:.2g} s"), np.inf
+        times = {os.cpu_count(): calls[best][0]}
+        with suppress(TimeoutError):
+            times[1] = lane.run(TOLERANCES[best], 1, patience)[0]
+    return Result(name, TOLERANCES[best], min(times, key=times.get)), min(times.values())
 
 
 def _take_turns(results, device, file, error, turns):

@@ -1,14 +1,12 @@
 """The Hessian of J in z-scored coordinates, from the loss's second derivative by autodiff."""
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxlogreg.model.objective import Objective
 
-BLOCK_ENTRIES = 500_000  # Rows are gathered in blocks of about this size, which stay in cache.
+BLOCK_ENTRIES = 130_000  # Rows are gathered in blocks of about this size, which stay in cache.
 
 
 def row_curvatures(objective: Objective, z: Array) -> Array:
@@ -19,13 +17,13 @@ def row_curvatures(objective: Objective, z: Array) -> Array:
 
 def row_bends(objective: Objective, z: Array) -> Array:
     """The rough size of each row's curvature, `(m,)`, at the price of one column of it."""
-    signs = jnp.resize(jnp.array([1, -1], z.dtype), z[0].size)  # A softmax is flat along ones.
+    signs = jnp.resize(jnp.array([1, -1], z.dtype), (z[0].size,))  # A softmax is flat along ones.
     return abs(_curvature_along(objective, z, signs)).mean(axis=1)
 
 
 def _curvature_along(objective: Objective, z: Array, direction: Array) -> Array:
     """Each row's curvature times `direction`. Rows do not interact, so all can move at once."""
-    gradient = jax.grad(lambda z: (objective.losses(z) * objective.weights).sum())
+    gradient = jax.grad(lambda z: objective.weighted_loss(z, objective.weights))
     return jax.jvp(gradient, (z,), (jnp.zeros_like(z) + direction,))[1].reshape(len(z), -1)
 
 
@@ -35,7 +33,7 @@ def hessian(objective: Objective, theta: Array, z: Array, sample: Array | None =
     With `sample`, it is an unbiased estimate from about that many rows.
     """
     m, k = len(z), z[0].size
-    block = min(m, max(256, BLOCK_ENTRIES // (len(theta) * k * k)))
+    block = min(m, max(len(theta), BLOCK_ENTRIES // (len(theta) * k * k)))
     if sample is None:
         weights, chosen = objective.weights, None
     else:
@@ -47,7 +45,7 @@ def hessian(objective: Objective, theta: Array, z: Array, sample: Array | None =
         places = index * block + jnp.arange(block, dtype=jnp.int32)
         rows = jnp.minimum(places if chosen is None else chosen.searchsorted(places + 1), m - 1)
         share = jnp.where(places < count, weights[rows], 0)
-        curvatures = row_curvatures(replace(objective, y=objective.y[rows], weights=share), z[rows])
+        curvatures = row_curvatures(objective.subset(rows, share), z[rows])
         X = _standard_rows(objective, rows)
         weighted = X[:, None, :, None] * curvatures[:, :, None, :]
         return total + jnp.matmul(X.T, weighted.reshape(block, -1), precision="highest")
@@ -56,11 +54,6 @@ def hessian(objective: Objective, theta: Array, z: Array, sample: Array | None =
     zeros = jnp.zeros_like(z, shape=(len(theta), k * theta.size)) + 0 * weights[0]
     total = objective.total(jax.lax.fori_loop(0, -(-count // block), add_block, zeros))
     return total.reshape(theta.size, -1) + jnp.diag(ridge_diagonal(objective, theta))
-
-
-def workspace(logits: int, coefficients: int) -> int:
-    """About how many numbers it takes to compute and factor a Hessian."""
-    return 6 * coefficients**2 + 2 * min(BLOCK_ENTRIES, logits * coefficients)
 
 
 def ridge_diagonal(objective: Objective, theta: Array) -> Array:

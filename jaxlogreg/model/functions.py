@@ -42,7 +42,7 @@ def cost(
     objective = Objective(
         X=Dense(X),
         y=y.astype(X.dtype if theta.ndim == 1 else int),
-        weights=w / w.sum(),
+        all_weights=w / w.sum(),
         l2=jnp.asarray(l2, X.dtype),
         l1=jnp.asarray(l1, X.dtype),
         loss=find_loss(loss),

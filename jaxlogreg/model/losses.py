@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlogreg.model.log1p import log1p
 from jaxlogreg.schema import unknown
 
 # (m,) logits with labels in [0, 1], or (m, k) logits with class indices, to (m,) losses.
@@ -20,7 +21,7 @@ def logistic(z: Array, y: Array) -> Array:
     """
     if z.ndim == 1:
         positive = z > 0
-        return jnp.where(positive, 1 - y, -y) * z + jnp.log1p(jnp.exp(jnp.where(positive, -z, z)))
+        return jnp.where(positive, 1 - y, -y) * z + log1p(jnp.exp(jnp.where(positive, -z, z)))
     classes = jnp.arange(z.shape[1])
     largest = classes == z.argmax(axis=1, keepdims=True)
     behind = jnp.where(largest, 0, z - jnp.where(largest, z, 0).sum(axis=1, keepdims=True))

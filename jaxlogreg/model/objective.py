@@ -1,15 +1,19 @@
 """J(theta): the one cost that every solver minimises, and the only code that walks the rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import sequential_vmap
 
-from jaxlogreg.model.losses import Loss
+from jaxlogreg.model.losses import LOSSES, Loss
 from jaxlogreg.model.matrices import Matrix, static
 from jaxlogreg.model.scaling import Scaling
+
+T = TypeVar("T")
 
 
 def logits(theta: Array, X: Matrix, intercept: bool) -> Array:
@@ -26,6 +30,14 @@ class Evaluation(NamedTuple):
     validation_cost: Array | None
 
 
+class Split(NamedTuple):
+    """Rows whose entry in `folds` equals `fold` are held out."""
+
+    folds: Array
+    fold: Array
+    shares: Array  # of all weight, in the training rows and in the held-out ones
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class Objective:
@@ -36,15 +48,20 @@ class Objective:
 
     X: Matrix
     y: Array
-    weights: Array
+    all_weights: Array  # before any row is held out
     l2: Array
     l1: Array
     loss: Loss = static()
     intercept: bool = static()
     axis: str | None = static(default=None)  # the mesh axis that the rows are split over
-    held_out: Any = None  # the weights of the validation cost
+    takes_turns: bool = static(default=False)  # see `in_turn`
+    split: Split | None = None
     scaling: Scaling = None  # type: ignore[assignment]
     row_norms: Any = None  # the squared length of each z-scored row
+
+    @property
+    def weights(self) -> Array:
+        return self.all_weights if self.split is None else self._weights(held_out=False)
 
     def cost(self, theta: Array) -> Array:
         return self.mean_loss(self.logits(theta)) + self.penalty(theta)
@@ -53,15 +70,19 @@ class Objective:
         return logits(theta, self.X, self.intercept)
 
     def mean_loss(self, z: Array) -> Array:
-        return self._average(self.losses(z), self.weights)
+        return self.total(self.weighted_loss(z, self.weights))
 
-    def losses(self, z: Array) -> Array:
+    def weighted_loss(self, z: Array, weights: Array) -> Array:
+        """sum(weights * loss(z, y)) over this device's rows."""
+        if self.loss not in LOSSES.values():
+            # A user's loss may overflow on a row that does not count, and 0 * inf is NaN.
+            z = jnp.where(weights > 0, z.T, 0).T
         losses = jnp.asarray(self.loss(z, self.y), z.dtype)
         if losses.shape != self.y.shape:
             raise ValueError(
                 f"a loss must give one value for each row, {self.y.shape}, not {losses.shape}"
             )
-        return losses
+        return jnp.matmul(losses, weights, precision="highest")
 
     def penalty(self, theta: Array) -> Array:
         # sign(t) * t is |t|, with the derivative 0 at 0.
@@ -71,17 +92,16 @@ class Objective:
     def evaluate(self, theta: Array, z: Array | None = None) -> Evaluation:
         """J and its gradient by autodiff, in one pass; in half a pass if `z` is theta's logits."""
         computed, pull_back = jax.vjp(self.logits, theta)
+        loss, by_logits, validation = self.in_turn(Objective._score, computed if z is None else z)
+        gradient = pull_back(by_logits)[0] + jax.grad(self._ridge)(theta)
+        return Evaluation(theta, loss + self.penalty(theta), gradient, validation)
 
-        def smooth_cost(theta: Array, z: Array) -> tuple[Array, tuple[Array, Array]]:
-            losses = self.losses(z)
-            mean_loss = self._average(losses, self.weights)
-            return mean_loss + self._ridge(theta), (mean_loss, losses)
+    def in_turn(self, work: Callable[..., T], *arguments: Any) -> T:
+        """`work(self, *arguments)`, which in a grid the runs may do one after another.
 
-        derivatives = jax.grad(smooth_cost, argnums=(0, 1), has_aux=True)
-        (by_theta, by_z), (mean_loss, losses) = derivatives(theta, computed if z is None else z)
-        validation = None if self.held_out is None else self._average(losses, self.held_out)
-        gradient = by_theta + pull_back(by_z)[0]
-        return Evaluation(theta, mean_loss + self.penalty(theta), gradient, validation)
+        On a CPU, one run's rows stay in cache, while those of a whole grid do not.
+        """
+        return (sequential_vmap(work) if self.takes_turns else work)(self, *arguments)
 
     def standard_gradient(self, at: Evaluation) -> Array:
         """The least subgradient of J with respect to the coefficients of z-scored columns."""
@@ -105,15 +125,12 @@ class Objective:
             rows = rows - jax.lax.axis_index(self.axis) * len(self.y)
             real = real & (rows >= 0) & (rows < len(self.y))
             rows = jnp.where(real, rows, 0)
-        return replace(
-            self,
-            X=self.X.take(rows),
-            y=self.y[rows],
-            weights=jnp.where(real, self.weights[rows] * (total_rows / len(rows)), 0),
-            l2=self.l2 * filled,
-            l1=self.l1 * filled,
-            held_out=None,
-        )
+        weights = jnp.where(real, self.weights[rows] * (total_rows / len(rows)), 0)
+        return replace(self.subset(rows, weights), l2=self.l2 * filled, l1=self.l1 * filled)
+
+    def subset(self, rows: Array, weights: Array) -> "Objective":
+        X, y = self.X.take(rows), self.y[rows]
+        return replace(self, X=X, y=y, all_weights=weights, split=None, takes_turns=False)
 
     def total(self, x: Array) -> Array:
         """The sum over devices of what each found in its own rows."""
@@ -124,8 +141,17 @@ class Objective:
         largest = jnp.where(self.weights > 0, abs(x).T, 0).max()
         return jax.lax.pmax(largest, self.axis) if self.axis else largest
 
-    def _average(self, losses: Array, weights: Array) -> Array:
-        return self.total((losses * weights).sum())
+    def _score(self, z: Array) -> tuple[Array, Array, Array | None]:
+        """The mean loss, its derivative by `z`, and the mean loss of any held-out rows."""
+        loss, by_logits = jax.value_and_grad(self.mean_loss)(z)
+        if self.split is None:
+            return loss, by_logits, None
+        return loss, by_logits, self.total(self.weighted_loss(z, self._weights(held_out=True)))
+
+    def _weights(self, held_out: bool) -> Array:
+        assert self.split
+        folds, fold, shares = self.split
+        return jnp.where((folds == fold) == held_out, self.all_weights, 0) * (1 / shares[+held_out])
 
     def _ridge(self, theta: Array) -> Array:
         return self.l2 / 2 * (theta[self.intercept :] ** 2).sum()

@@ -9,7 +9,9 @@ from jaxlogreg.solvers.proximal_newton import ProximalNewton
 
 MAX_HESSIAN = 2_500  # coefficients; a Hessian of this size takes 50 MB
 MAX_L1_HESSIAN = 700  # The active-set method factors its Hessian many times a step.
-SAMPLE_PER_COEFFICIENT = 30
+# Rows in a sample, for each coefficient. A rough sample improves less by being drawn again than by
+# L-BFGS's corrections, so it is kept for some steps.
+LEAST_SAMPLE, ROUGH_SAMPLE, ROUGH_PERIOD = 45, 100, 4
 LARGE = 2_000_000  # m x coefficients; below it, steps are too cheap to be worth saving
 
 
@@ -40,13 +42,16 @@ def choose(size: Size, *, l1: bool) -> Solver:
     if size.coefficients > MAX_HESSIAN:
         return Newton(first=None, period=0, gap=gap, sparsity=size.sparsity())
     affordable = int(size.rows * size.pass_time() / 2 / size.hessian_time(size.rows))
-    sample = max(affordable, SAMPLE_PER_COEFFICIENT * size.coefficients)
-    period = max(1, int(size.hessian_time(min(sample, size.rows)) / size.pass_time()))
+    sample = max(affordable, LEAST_SAMPLE * size.coefficients)
+    sampled = 2 * sample < size.rows
+    period = max(1, int(size.hessian_time(sample if sampled else size.rows) / size.pass_time()))
+    if sampled and sample < ROUGH_SAMPLE * size.coefficients:
+        period = max(period, ROUGH_PERIOD)
     return Newton(
         # A dear Hessian waits until L-BFGS has had as long, and is often never needed.
         first=0 if period < 10 else period,
         period=period,
-        sample=sample if 2 * sample < size.rows else None,
+        sample=sample if sampled else None,
         rows=size.rows,
         gap=gap,
         sparsity=size.sparsity(),

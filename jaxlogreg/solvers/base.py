@@ -16,6 +16,7 @@ class State(NamedTuple):
     passes: Any = 1.0  # reads of the data so far; a value with its gradient is one
     stuck: Any = 0.0  # 0 after progress; the run has stalled when it reaches 1
     optimal: Any = False  # by the solver's own estimate of J - J*
+    ended: Any = False  # set by the loop: nobody wants the next step, so searches can be skipped
     memory: Any = None  # whatever else the solver keeps
     logits: Any = None  # the same, for arrays with an entry for each row
 

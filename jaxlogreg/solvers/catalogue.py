@@ -66,9 +66,9 @@ class Entry(NamedTuple):
 
 
 def catalogue(plugins: Mapping[str, Callable[..., Any]] | None = None) -> dict[str, Entry]:
-    """Our optimizers, optax's, optax.contrib's, and then the plugins' functions, by name."""
+    """Our optimizers, optax's, optax.contrib's and the plugins', which outrank optax's, by name."""
     added = {name: Entry(f, "optimizer") for name, f in (plugins or {}).items()}
-    return _built_in() | {name: entry for name, entry in added.items() if name not in _built_in()}
+    return _built_in() | {name: entry for name, entry in added.items() if name not in OURS}
 
 
 @cache

@@ -50,7 +50,7 @@ class Fista(Solver):
         theta, (z, last_step_logits), memory = state.here.theta, state.logits, state.memory
         momentum = memory.streak / (memory.streak + 3)
         ahead, z_ahead = theta + momentum * memory.last_step, z + momentum * last_step_logits
-        trial = _proximal_step(objective, ahead, z_ahead, memory.rate * 1.1)
+        trial = _proximal_step(objective, ahead, z_ahead, memory.rate * 1.1, state.ended)
 
         there = objective.evaluate(trial.theta, trial.z)
         step = trial.theta - theta
@@ -73,7 +73,9 @@ class Fista(Solver):
         )
 
 
-def _proximal_step(objective: Objective, theta: Array, z: Array, rate: Array) -> Trial:
+def _proximal_step(
+    objective: Objective, theta: Array, z: Array, rate: Array, ended: Array
+) -> Trial:
     """Halve `rate` until the loss bends by no more than 1 / rate along the step that it gives."""
     loss_and_residuals = jax.value_and_grad(objective.mean_loss)
     loss, residuals = loss_and_residuals(z)
@@ -101,7 +103,7 @@ def _proximal_step(objective: Objective, theta: Array, z: Array, rate: Array) ->
         too_long = ~(low_enough & (bend <= allowed + rounding**2))
         return Trial(rate, new, z_new, move, too_long, previous.number + 1)
 
-    start = Trial(2 * rate, theta, z, theta, jnp.array(True), jnp.zeros(()))
+    start = Trial(2 * rate, theta, z, theta, ~ended, jnp.zeros(()))
     return jax.lax.while_loop(lambda t: t.too_long & (t.number < MAX_TRIALS), attempt, start)
 
 

@@ -20,8 +20,8 @@ class Secants(NamedTuple):
         zeros = jnp.zeros((size, like.size), like.dtype)
         return cls(zeros, zeros, zeros[:, 0])
 
-    def forget(self) -> "Secants":
-        return self._replace(weights=jnp.zeros_like(self.weights))
+    def forget_if(self, condition: Array) -> "Secants":
+        return self._replace(weights=jnp.where(condition, 0, self.weights))
 
     def add(self, count: Array, step: Array, change: Array) -> "Secants":
         """Remember step number `count`, if it showed positive curvature."""

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlogreg.model.curvature import hessian, ridge_diagonal, row_bends, workspace
+from jaxlogreg.model.curvature import hessian, ridge_diagonal, row_bends
 from jaxlogreg.model.losses import logistic
 from jaxlogreg.model.matrices import static
 from jaxlogreg.model.objective import Evaluation, Objective
@@ -24,13 +24,14 @@ from jaxlogreg.solvers.line_search import line_search
 
 PROMISED_GAP = 5e-10
 SECANTS = 10
+FLATNESS = 0.1  # A nearly exact line search reads no data, and saves steps that do.
 # A fit that has not ended after this many Hessians is a hard one. It gets exact Hessians from then
 # on, and time between them for L-BFGS to learn the curvature that is too slight to factor.
 EASY_HESSIANS, HARD_PAUSE = 10, 5
 
 
 class Memory(NamedTuple):
-    whitener: Any  # W, with W.T @ W the inverse of the latest Hessian
+    whitener: Any  # W, with W @ W.T the latest Hessian's inverse; flat, so XLA never transposes it
     drift: Array  # how far any logit has moved since; curvature changes by exp(drift) at most
     secants: Secants
     least_gradient: Array
@@ -51,13 +52,13 @@ class Newton(Solver):
         return True
 
     def workspace(self, logits: int, coefficients: int) -> int:
-        hessians = 0 if self.first is None else workspace(logits, coefficients)
+        hessians = 0 if self.first is None else 4 * coefficients**2
         return 10 * logits + 100 * coefficients + hessians
 
     def init(self, objective: Objective, theta: Array, key: Array) -> State:
         theta = _centred(objective, theta)
         z, infinity = objective.logits(theta), jnp.array(jnp.inf, theta.dtype)
-        whitener = None if self.first is None else jnp.zeros((theta.size,) * 2, theta.dtype)
+        whitener = None if self.first is None else jnp.zeros(theta.size**2, theta.dtype)
         memory = Memory(whitener, infinity, Secants.empty(SECANTS, theta), infinity)
         return State(objective.evaluate(theta, z), memory=memory, logits=z)
 
@@ -69,9 +70,10 @@ class Newton(Solver):
 
         newton = memory.secants.solve(count, gradient, self._inverse(objective, state, count))
         direction = _centred(objective, -newton.reshape(here.theta.shape))
-        step, slope = objective.scaling.raw_step(direction), (gradient * direction.ravel()).sum()
+        step = objective.scaling.raw_step(direction)
+        slope = jnp.where(state.ended, 0, gradient @ direction.ravel())
         step_logits = objective.logits(step)
-        t, speed = line_search(objective, here, z, step, step_logits, slope, flatness=0.1)
+        t, speed = objective.in_turn(line_search, here, z, step, step_logits, slope, FLATNESS)
         z = z + t * step_logits
         there = objective.evaluate(here.theta + t * step, z)
 
@@ -93,18 +95,16 @@ class Newton(Solver):
         paused = hard & (number % -(-HARD_PAUSE // self.period) > 0)
         sample = None if self.sample is None else jnp.where(hard, 1e30, self.sample)
 
-        def refresh(memory: Memory) -> Memory:
-            theta = state.here.theta
-            matrix = hessian(objective, theta, state.logits, sample)
-            _, factor = positive_definite(matrix, ridge_diagonal(objective, theta))
-            identity = jnp.eye(theta.size, dtype=theta.dtype)
-            whitener = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
-            drift, secants = jnp.zeros_like(memory.drift), memory.secants.forget()
-            return memory._replace(whitener=whitener, drift=drift, secants=secants)
+        def refresh() -> Array:
+            return objective.in_turn(_whitener, state.here.theta, state.logits, sample)
 
-        due = (since_first >= 0) & (late == 0) & ~paused
+        due, memory = (since_first >= 0) & (late == 0) & ~paused, state.memory
+        memory = memory._replace(
+            whitener=jax.lax.cond(due, refresh, lambda: memory.whitener),
+            drift=jnp.where(due, 0, memory.drift),
+            secants=memory.secants.forget_if(due),
+        )
         read = 1 if sample is None else jnp.minimum(1, sample / self.rows)
-        memory = jax.lax.cond(due, refresh, lambda memory: memory, state.memory)
         return state._replace(memory=memory, passes=state.passes + due * read)
 
     def _inverse(self, objective: Objective, state: State, count: Array) -> Any:
@@ -112,7 +112,8 @@ class Newton(Solver):
         memory, theta = state.memory, state.here.theta
 
         def factored(v: Array) -> Array:
-            return memory.whitener @ v @ memory.whitener
+            whitener = memory.whitener.reshape(len(v), -1)
+            return whitener @ (v @ whitener)
 
         def diagonal(v: Array) -> Array:
             # A rare column's variance says little about the curvature in its few rows, so the
@@ -133,7 +134,8 @@ class Newton(Solver):
             optimal = abs(gradient).max() <= 1e-8
         else:
             # Half the Newton decrement estimates the gap; four times that covers a sample's error.
-            decrement = ((memory.whitener @ gradient) ** 2).sum() * jnp.exp(memory.drift)
+            whitened = gradient @ memory.whitener.reshape(len(gradient), -1)
+            decrement = whitened @ whitened * jnp.exp(memory.drift)
             close = 2 * decrement <= jnp.where(state.stuck > 0, PROMISED_GAP, self.gap)
             rounding = jnp.minimum(objective.scaling.rounding(), 1e-6)
             only_rounding = (rounding >= abs(gradient).reshape(len(theta), -1).T).all()
@@ -145,6 +147,13 @@ class Newton(Solver):
             least = jnp.where(is_slope, ridge, _bend(objective, state) / 100)
             optimal |= (gradient**2 / least).sum() / 2 <= self.gap
         return optimal
+
+
+def _whitener(objective: Objective, theta: Array, z: Array, sample: Array | None) -> Array:
+    matrix = hessian(objective, theta, z, sample)
+    _, factor = positive_definite(matrix, ridge_diagonal(objective, theta))
+    identity = jnp.eye(theta.size, dtype=theta.dtype)
+    return jax.scipy.linalg.solve_triangular(factor, identity, lower=True).T.ravel()
 
 
 def _bend(objective: Objective, state: State) -> Array:

@@ -53,7 +53,10 @@ class Optax(Solver):
         return State(objective.evaluate(theta), passes, memory=memory)
 
     def step(self, objective: Objective, state: State, count: Array) -> State:
-        update, memory, extra_passes = self.update(state.memory, state.here, objective.cost)
+        here, cost = state.here, objective.cost
+        if _find(state.memory.state, _SEARCHES):
+            here, cost = _level_if(state.ended, here, cost)
+        update, memory, extra_passes = self.update(state.memory, here, cost)
         theta = getattr(memory.params, "fast", memory.params)
         there, stuck, passes = objective.evaluate(theta), frozen(state, theta, update), 1
         for search in _find(memory.state, _SEARCHES):
@@ -118,6 +121,14 @@ class Optax(Solver):
 _SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 
 
+def _level_if(ended: Array, here: Evaluation, cost: Any) -> tuple[Evaluation, Any]:
+    """A cost of 0 everywhere, on which a line search ends at its first trial."""
+    level = here._replace(
+        cost=jnp.where(ended, 0, here.cost), gradient=jnp.where(ended, 0, here.gradient)
+    )
+    return level, lambda theta: jnp.where(ended, 0, cost(jnp.where(ended, 0, theta)))
+
+
 def _find(state: Any, kinds: Any) -> list[Any]:
     leaves = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds))
     return [leaf for leaf in leaves if isinstance(leaf, kinds)]
@@ -169,7 +180,8 @@ def _form(floats: tuple[Any, ...], structure: Any, values: _Unhashed) -> Optax:
     try:
         return attempt(places)
     except ValueError:
-        form, traced = attempt(set()), set()
+        traced: set[int] = set()
+        form = attempt(traced)
     for place in sorted(places):
         try:
             form, traced = attempt(traced | {place}), traced | {place}

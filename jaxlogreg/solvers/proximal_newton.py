@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlogreg.model.curvature import hessian, ridge_diagonal, workspace
+from jaxlogreg.model.curvature import hessian, ridge_diagonal
 from jaxlogreg.model.objective import Objective
 from jaxlogreg.solvers.base import Solver, State, made_progress
 from jaxlogreg.solvers.factor import positive_definite
@@ -21,7 +21,7 @@ class ProximalNewton(Solver):
         return True
 
     def workspace(self, logits: int, coefficients: int) -> int:
-        return 10 * logits + workspace(logits, coefficients)
+        return 10 * logits + 8 * coefficients**2
 
     def init(self, objective: Objective, theta: Array, key: Array) -> State:
         z = objective.logits(theta)
@@ -30,7 +30,7 @@ class ProximalNewton(Solver):
     def step(self, objective: Objective, state: State, count: Array) -> State:
         here, z, theta = state.here, state.logits, state.here.theta
         scale = objective.scaling.like(theta).scale
-        matrix = hessian(objective, theta, z)
+        matrix = objective.in_turn(hessian, theta, z)
         matrix, _ = positive_definite(matrix, ridge_diagonal(objective, theta))
         gradient = objective.scaling.standard_gradient(here.gradient).ravel()
         reach = (objective.l1 * objective.penalised(theta) / scale).ravel()
@@ -42,6 +42,7 @@ class ProximalNewton(Solver):
         step = jnp.where(zeroed, -theta, step)  # so that the zeros are exact
         step_logits = objective.logits(step)
         predicted = (gradient * (end - start) + reach * (abs(end) - abs(start))).sum()
+        predicted = jnp.where(state.ended, 0, predicted)
         t, _ = line_search(objective, here, z, step, step_logits, predicted, flatness=jnp.inf)
 
         z = z + t * step_logits

@@ -49,7 +49,8 @@ def check_recipe(written: Any, plugins: Plugins, path: KeyPath) -> Recipe:
         return {"name": name}
     entry = _look_up(name, plugins, (*path, "name"))
     _check_keys(str(by_name(name)), entry, arguments, path)
-    return {"name": name if isinstance(name, str) and name in catalogue() else entry.function} | {
+    built_in = isinstance(name, str) and entry is catalogue().get(name)
+    return {"name": name if built_in else entry.function} | {
         key: _check_argument(value, entry.parameters.get(key), plugins, (*path, key))
         for key, value in arguments.items()
     }

@@ -55,7 +55,7 @@ def _exact_cost(
         objective = Objective(
             X=None,  # type: ignore[arg-type]  # The logits are known.
             y=jnp.asarray(y),
-            weights=jnp.asarray(weights),
+            all_weights=jnp.asarray(weights),
             l2=jnp.asarray(settings.l2),
             l1=jnp.asarray(settings.l1),
             loss=settings.loss,

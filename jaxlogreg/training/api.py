@@ -7,9 +7,10 @@ from typing import Any
 
 from jaxlogreg.peers import ALONE
 from jaxlogreg.training.cluster import current_peers
-from jaxlogreg.training.engine import Job, train
+from jaxlogreg.training.engine import train
 from jaxlogreg.training.examples import check_examples
 from jaxlogreg.training.grids import expand, refuse_too_many
+from jaxlogreg.training.problem import Job
 from jaxlogreg.training.result import Fit, Sweep
 from jaxlogreg.training.settings import Settings, resolve
 from jaxlogreg.training.splits import assign_folds

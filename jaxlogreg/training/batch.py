@@ -11,9 +11,9 @@ from jaxlogreg.training import loop
 from jaxlogreg.training.entrant import Arrays, Entrant, random_key
 from jaxlogreg.training.loop import Clock, Code, Deck, Form, Point
 from jaxlogreg.training.placement import Placement
-from jaxlogreg.training.programs import compiled, timed
+from jaxlogreg.training.programs import compiled
 
-CHUNK_SECONDS = 0.25  # about how long Ctrl-C waits
+CHUNK_SECONDS = 0.8  # about how long Ctrl-C waits
 LOG_ENTRIES, LOG_BYTES = 1024, 8_000_000
 NEVER = 2**62
 
@@ -33,12 +33,14 @@ class Batch:
 
     def __init__(self, course: Course, entrants: Sequence[Entrant], width: int) -> None:
         self.course, self.entrants, self.width = course, list(entrants), width
-        self.placement, self.step, self.chunk = course.placement, 0, 1
+        self.placement, self.step = course.placement, 0
         theta_bytes = width * entrants[0].theta.nbytes * course.form.record_theta
         capacity = int(np.clip(LOG_BYTES // max(theta_bytes, 1), 1, LOG_ENTRIES))
         self.form = course.form._replace(capacity=capacity)
         self._places = [*entrants, *[entrants[0]] * (width - len(entrants))]
         self._calibrated_steps, self._training_share = 0, 1.0
+        self.runs: loop.Run
+        self.run_seconds = self._start_seconds = 0.0
         self.members = self.placement.put(_stack([e.member for e in self._places]))
         self.deck = self._deal()
         self._begin()
@@ -57,7 +59,7 @@ class Batch:
         self.step, log, logged = self.placement.get((step, log, logged))
         self.step, made = int(self.step), int(self.step) - first
         self.run_seconds += seconds
-        self.chunk = int(np.clip(CHUNK_SECONDS * made / seconds, 1, 64 * made))
+        self.program.chunk = max(1, int(CHUNK_SECONDS * made / seconds))
         if self.width == 1 and not loop.records_for_free(self.form, self.members.solver):
             if made > 2 * self._calibrated_steps:
                 # The same steps again, unrecorded, show how much of the time is training.
@@ -81,16 +83,16 @@ class Batch:
         fixed = self.placement.rows, self.members
         starts = self.placement.put(_stack([(e.theta, e.key) for e in self._places]))
         start, self.compile_seconds = compiled(loop.start, self.form, *fixed, *starts)
-        self.runs, self._start_seconds = timed(start, *fixed, *starts)
+        self.runs, self._start_seconds = start.timed(*fixed, *starts)
         idle = self.placement.put(Clock(*np.zeros(4, np.int64)))
-        self._advance, seconds = compiled(
+        self.program, seconds = compiled(
             loop.advance, self.form, *fixed, self.runs, idle, self.deck
         )
-        self.compile_seconds, self.run_seconds = self.compile_seconds + seconds, 0.0
-        if self._start_seconds < CHUNK_SECONDS / 10 and self.width == 1:
+        self.compile_seconds += seconds
+        if self._start_seconds < 0.01 and self.width == 1 and not self.placement.mesh:
             # A program's first call takes milliseconds longer, which would swamp so short a run.
-            _, self._start_seconds = timed(start, *fixed, *starts)
-            timed(self._advance, *fixed, self.runs, idle, self.deck)
+            _, self._start_seconds = start.timed(*fixed, *starts)
+            self.program.timed(*fixed, self.runs, idle, self.deck)
         if self._resume():
             self._observe()
         else:
@@ -105,7 +107,7 @@ class Batch:
         wanted = [(leaf.shape[1:], leaf.dtype) for leaf in _without_keys(fresh)]
         if any([(leaf.shape, leaf.dtype) for leaf in leaves] != wanted for leaves in saved):
             return False
-        runs = self.placement.put(structure.unflatten(_stack(saved)), loop.RUN_SPEC)
+        runs = self.placement.put(jax.tree.unflatten(structure, _stack(saved)), loop.RUN_SPEC)
         self.runs = jax.tree.map(
             lambda x, like: jax.random.wrap_key_data(x) if _is_key(like) else x, runs, self.runs
         )
@@ -115,7 +117,7 @@ class Batch:
 
     def _run(self, clock: Clock, runs: loop.Run, deck: Deck | None) -> tuple[Any, float]:
         clock = self.placement.put(jax.tree.map(np.int64, clock))
-        return timed(self._advance, self.placement.rows, self.members, runs, clock, deck)
+        return self.program.timed(self.placement.rows, self.members, runs, clock, deck)
 
     def _record(self, log: Point, seconds: float) -> None:
         passes = self.placement.get(self.runs.state.passes) * (self.step > 0)

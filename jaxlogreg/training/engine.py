@@ -2,24 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import numpy as np
 
 from jaxlogreg.model.losses import logistic
+from jaxlogreg.solvers.names import own_name
 from jaxlogreg.training.batch import Batch, Course
 from jaxlogreg.training.devices import training_scope
 from jaxlogreg.training.entrant import Entrant
 from jaxlogreg.training.examples import Examples
+from jaxlogreg.training.judge import CutShort, Judge
 from jaxlogreg.training.problem import Job, Problem
 from jaxlogreg.training.result import Fit
 from jaxlogreg.training.settings import Settings, resolve
 from jaxlogreg.training.supervision import Supervisor
 
-__all__ = ["Checkpoints", "Job", "reference_settings", "train"]
-
+UNSAVED = -1  # the index of a run that is no job
 REPACK_SECONDS = 0.25  # Finished runs may waste about this long before a narrower batch compiles.
 
 
@@ -68,44 +70,59 @@ class _Training:
         checkpoints: Checkpoints | None,
         supervisor: Supervisor,
     ) -> None:
-        self.problem = Problem(examples, self._optimum)
+        self.problem = Problem(examples)
+        self.judge = Judge(self.problem, self._optimum)
         self.jobs, self.checkpoints, self.supervisor = jobs, checkpoints, supervisor
         self.done = 0
 
     def fits(self) -> Iterator[tuple[int, Fit]]:
         for job in self.jobs:
             self.problem.check(job)
-        groups: dict[Any, list[Entrant]] = defaultdict(list)
-        for index, job in enumerate(self.jobs):
-            entrant = self.problem.entrant(index, job)
-            entrant.saved = self.checkpoints.load(index) if self.checkpoints is not None else None
-            step = int(entrant.saved["step"]) if entrant.saved else 0
-            groups[self.problem.course(job), jax.tree.structure(entrant.member), step].append(
-                entrant
-            )
-        for (course, *_), entrants in groups.items():
+        for course, entrants in self._groups():
             batches = -(-len(entrants) // self.problem.widest(course, entrants[0]))
             width = -(-len(entrants) // batches)
             for first in range(0, len(entrants), width):
-                for entrant, batch in self._race(course, entrants[first : first + width], width):
-                    self.done += 1
-                    job = self.jobs[entrant.index]
-                    yield entrant.index, self.problem.fit(job, entrant, batch)
+                yield from self._fits_of(course, entrants[first : first + width], width)
+
+    def _groups(self) -> list[tuple[Course, list[Entrant]]]:
+        """The runs that can share a program, and that are at the same step."""
+        groups = defaultdict(list)
+        for index, job in enumerate(self.jobs):
+            entrant = self.problem.entrant(index, job, self._is_separated(job))
+            entrant.saved = None if self.checkpoints is None else self.checkpoints.load(index)
+            step = int(entrant.saved["step"]) if entrant.saved else 0
+            structure = jax.tree.structure(entrant.member)
+            groups[self.problem.course(job), structure, step].append(entrant)
+        return [(course, entrants) for (course, _, _), entrants in groups.items()]
+
+    def _is_separated(self, job: Job) -> bool:
+        """A named optimizer must know beforehand. `auto` learns it from where it ends."""
+        with suppress(CutShort):
+            return own_name(job.settings.optimizer) != "auto" and bool(self.judge.separation(job))
+        return False
+
+    def _fits_of(
+        self, course: Course, entrants: list[Entrant], width: int
+    ) -> Iterator[tuple[int, Fit]]:
+        if self.supervisor.interrupted:
+            yield from ((e.index, self.judge.unstarted(self.jobs[e.index], e)) for e in entrants)
+            return
+        for entrant, batch in self._race(course, entrants, width):
+            self.done += 1
+            yield entrant.index, self.judge.fit(self.jobs[entrant.index], entrant, batch)
 
     def _race(
         self, course: Course, entrants: list[Entrant], width: int
-    ) -> Iterator[tuple[Entrant, Batch | None]]:
+    ) -> Iterator[tuple[Entrant, Batch]]:
         """Each entrant as it ends, with the batch that it was in."""
-        if self.supervisor.interrupted:
-            yield from ((entrant, None) for entrant in entrants)
-            return
         batch = Batch(course, entrants, width)
+        review = self._first_review(batch)
         while True:
             live, ended = batch.live, set(entrants).difference(batch.live)
             yield from ((entrant, batch) for entrant in entrants if entrant in ended)
             if not (entrants := live):
                 return
-            steps, save = self.supervisor.decide(batch.chunk)
+            steps, save = self.supervisor.decide(batch.program.chunk)
             if save:
                 self._save(batch)
             if self.supervisor.interrupted:
@@ -113,9 +130,10 @@ class _Training:
                     batch.advance(1, budget=batch.step + 1)
                 yield from ((entrant, batch) for entrant in live)
                 return
-            batch = self._repacked(batch)
+            if batch.step == review:
+                batch, review = self._repacked(batch), 2 * review
             if batch.width > 1:
-                steps = min(steps, (1 << batch.step.bit_length()) - batch.step)
+                steps = min(steps, review - batch.step)
             try:
                 batch.advance(steps)
             except KeyboardInterrupt:  # from a signal handler that is not ours
@@ -123,15 +141,18 @@ class _Training:
             done = self.done + len(live) * batch.step / course.budget
             self.supervisor.show(done, batch.step, min(entrant.point.cost for entrant in live))
 
-    def _repacked(self, batch: Batch) -> Batch:
-        """A narrower batch, once finished runs have cost more than making one does.
+    def _first_review(self, batch: Batch) -> int:
+        """The step at which to see whether finished runs are worth a narrower batch.
 
-        This is decided at steps 1, 2, 4, ... and never by the clock, so results are repeatable.
+        Reviews come at doubling steps and never by the clock, so that results are repeatable.
         """
+        worthwhile = REPACK_SECONDS / (batch.width * self.problem.step_seconds(batch.course))
+        return 1 << max(batch.step, int(worthwhile)).bit_length()
+
+    def _repacked(self, batch: Batch) -> Batch:
         live = batch.live
         width = 1 << (len(live) - 1).bit_length()
-        wasted = batch.step * (batch.width - width) * self.problem.step_seconds(batch.course)
-        if batch.step.bit_count() != 1 or 2 * width > batch.width or wasted < REPACK_SECONDS:
+        if 2 * width > batch.width:
             return batch
         saved = batch.checkpoints()
         for entrant in live:
@@ -142,16 +163,18 @@ class _Training:
 
     def _save(self, batch: Batch) -> None:
         began = perf_counter()
-        if self.checkpoints is not None and batch.live[0].index >= 0:
+        if self.checkpoints is not None and batch.live[0].index != UNSAVED:
             for index, arrays in batch.checkpoints().items():
                 self.checkpoints.save(index, arrays)
         self.supervisor.saved(perf_counter() - began)
 
-    def _optimum(self, job: Job) -> np.ndarray | None:
-        """Where `auto` ends on a job's objective; None if it was interrupted."""
+    def _optimum(self, job: Job) -> np.ndarray:
         settings = reference_settings(job.settings)
         assert settings
         job = Job(settings, job.fold)
-        entrant = self.problem.entrant(-1, job)
-        list(self._race(self.problem.course(job), [entrant], 1))
-        return None if self.supervisor.interrupted else entrant.point.theta
+        entrant = self.problem.entrant(UNSAVED, job, separated=False)
+        if not self.supervisor.interrupted:
+            list(self._race(self.problem.course(job), [entrant], 1))
+        if self.supervisor.interrupted:
+            raise CutShort
+        return entrant.point.theta

@@ -16,7 +16,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxlogreg.model.losses import Loss
 from jaxlogreg.model.matrices import Matrix
-from jaxlogreg.model.objective import Objective
+from jaxlogreg.model.objective import Objective, Split
 from jaxlogreg.model.scaling import Scaling
 from jaxlogreg.solvers.base import Solver, State
 
@@ -34,8 +34,9 @@ class Form(NamedTuple):
     intercept: bool
     batch_size: int | None
     record_theta: bool
-    capacity: int  # of the log
     mesh: Mesh | None
+    takes_turns: bool  # see `Objective.in_turn`
+    capacity: int = 0  # of the log
 
 
 class Rows(NamedTuple):
@@ -95,7 +96,7 @@ class Deck(NamedTuple):
 
 WHOLE, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 ROWS_SPEC = Rows(SPLIT, SPLIT, SPLIT, SPLIT, SPLIT, WHOLE)  # type: ignore[arg-type]
-RUN_SPEC = Run(State(*[WHOLE] * 5, logits=PartitionSpec(None, AXIS)), WHOLE, WHOLE)  # type: ignore
+RUN_SPEC = Run(State(*[WHOLE] * 6, logits=PartitionSpec(None, AXIS)), WHOLE, WHOLE)  # type: ignore
 
 
 def start(form: Form, rows: Rows, members: Member, thetas: Array, keys: Array) -> Run:
@@ -205,15 +206,17 @@ def _minibatch_steps(
 
 
 def _observe(form: Form, rows: Rows, step: Array, member: Member, run: Run, state: State) -> Run:
-    """Judge a run at `state`. One that has ended stays as it was, whatever the others do."""
+    """Judge a run at `state`. One that has ended keeps its point and its code."""
     objective, seen = _objective(form, rows, member), state
     if not records_for_free(form, member.solver):
         seen = state._replace(here=objective.evaluate(member.solver.answer(state)))
     point = _point(objective, seen, step)
     code = _judge(member, state, point)
-    moves = (run.code == Code.RUNNING) & (code != Code.NOT_FINITE)
-    state, point = jax.tree.map(partial(jnp.where, moves), (state, point), (run.state, run.point))
-    return Run(state, point, jnp.where(run.code == Code.RUNNING, code, run.code))
+    running = run.code == Code.RUNNING
+    point = jax.tree.map(partial(jnp.where, running & (code != Code.NOT_FINITE)), point, run.point)
+    code = jnp.where(running, code, run.code)
+    # A run that has ended goes on being stepped with its batch, and must not hold that up.
+    return Run(state._replace(ended=code != Code.RUNNING), point, code)
 
 
 def _judge(member: Member, state: State, point: Point) -> Array:
@@ -231,21 +234,17 @@ def _point(objective: Objective, state: State, step: Array) -> Point:
 
 
 def _objective(form: Form, rows: Rows, member: Member) -> Objective:
-    weights, held_out = rows.weights, None
-    if member.fold is not None:
-        held = rows.folds == member.fold
-        weights = jnp.where(held, 0, rows.weights) / member.shares[0]
-        held_out = jnp.where(held, rows.weights, 0) / member.shares[1]
     return Objective(
         X=rows.X,
         y=rows.y,
-        weights=weights,
+        all_weights=rows.weights,
         l2=member.l2,
         l1=member.l1,
         loss=form.loss,
         intercept=form.intercept,
         axis=AXIS if form.mesh else None,
-        held_out=held_out,
+        takes_turns=form.takes_turns,
+        split=None if member.fold is None else Split(rows.folds, member.fold, member.shares),
         scaling=rows.scaling,
         row_norms=rows.row_norms,
     )
@@ -257,8 +256,8 @@ def logged(form: Form, point: Point) -> Point:
 
 def _typed(state: State) -> State:
     """Solvers may use Python numbers; a loop's carry must keep one type."""
-    passes, stuck = jnp.float64(state.passes), jnp.float64(state.stuck)
-    return state._replace(passes=passes, stuck=stuck, optimal=jnp.asarray(state.optimal))
+    numbers = {name: jnp.float64(getattr(state, name)) for name in ("passes", "stuck")}
+    return state._replace(**numbers, optimal=jnp.bool(state.optimal), ended=jnp.bool(state.ended))
 
 
 def _for_each(function: Callable[..., Any], *batched: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,6 @@ from jaxlogreg.model.scaling import Scaling
 from jaxlogreg.training.devices import find_devices
 from jaxlogreg.training.examples import Examples
 from jaxlogreg.training.loop import AXIS, Rows
-from jaxlogreg.training.settings import Settings
 from jaxlogreg.training.survey import survey
 
 # On a CPU, larger matrices stay with NumPy and SciPy. For smaller ones, leaving the compiled
@@ -25,12 +24,21 @@ from jaxlogreg.training.survey import survey
 HOST_DENSE_ENTRIES, HOST_SPARSE_ENTRIES = 8_000_000, 30_000
 
 
-class Placement:
-    """The examples on the devices that `settings` ask for. Each device gets equally many rows."""
+class Needs(NamedTuple):
+    dtype: str
+    device: str
+    shard: bool
+    intercept: bool
+    batches: bool  # whether it deals minibatches
+    hessians: bool  # whether it gathers rows for them
 
-    def __init__(self, examples: Examples, settings: Settings, batches: bool) -> None:
-        self.examples, self.dtype, self.batches = examples, np.dtype(settings.dtype), batches
-        self.devices = find_devices(settings.device, settings.shard, examples.X)
+
+class Placement:
+    """The examples on the devices that are asked for. Each device gets equally many rows."""
+
+    def __init__(self, examples: Examples, needs: Needs) -> None:
+        self.examples, self.needs, self.dtype = examples, needs, np.dtype(needs.dtype)
+        self.devices = find_devices(needs.device, needs.shard, examples.X)
         self.local = [d for d in self.devices if d.process_index == jax.process_index()]
         if len(self.devices) != len(self.local) * examples.peers.count:
             raise ValueError("rows split over processes need shard: true, and equal device counts")
@@ -39,8 +47,7 @@ class Placement:
         self.rows_each = -(-max(self.counts) // len(self.local))
         self.weights = _normalised_weights(examples)
         self.X = self._as_dtype(examples.X)
-        self.survey = survey(self.X, self.weights, settings.intercept, examples.peers)
-        self.intercept = settings.intercept
+        self.survey = survey(self.X, self.weights, needs.intercept, examples.peers)
 
     @property
     def on_cpu(self) -> bool:
@@ -50,7 +57,9 @@ class Placement:
     def rows(self) -> Rows:
         examples, (center, scale, row_norms) = self.examples, self.survey
         y = examples.targets.astype(self.dtype if len(examples.classes) == 2 else np.int32)
-        scaling = Scaling(np.r_[[0] * self.intercept, center], np.r_[[1] * self.intercept, scale])
+        scaling = Scaling(
+            np.r_[[0] * self.needs.intercept, center], np.r_[[1] * self.needs.intercept, scale]
+        )
         return Rows(
             X=self._matrix(),
             y=self._spread(y),
@@ -70,11 +79,11 @@ class Placement:
 
     def put(self, tree: Any, specs: Any = None) -> Any:
         """NumPy arrays onto the devices: whole on each, or split as the tree `specs` says."""
-        if self.mesh is None:
+        if (mesh := self.mesh) is None:
             return jax.device_put(tree, SingleDeviceSharding(self.devices[0]))
 
         def place(spec: PartitionSpec, x: Any) -> jax.Array:
-            sharding, x = NamedSharding(self.mesh, spec), np.asarray(x)
+            sharding, x = NamedSharding(mesh, spec), np.asarray(x)
             return jax.make_array_from_callback(x.shape, sharding, x.__getitem__)
 
         specs = PartitionSpec() if specs is None else specs
@@ -101,14 +110,15 @@ class Placement:
         if not isinstance(self.X, RowBlocks):
             return Dense(self._spread(self.X))
         X = self.X.X
-        whole_on_cpu = self.on_cpu and not self.mesh and not self.batches
+        whole_on_cpu = self.on_cpu and not self.mesh and not self.needs.batches
         if whole_on_cpu and X.size > (
             HOST_SPARSE_ENTRIES if sparse.issparse(X) else HOST_DENSE_ENTRIES
         ):
             return self.put(Host(np.int32(self.X.handle), X.shape, self.dtype.name))  # type: ignore[arg-type]
         if sparse.issparse(X):
             return self._sparse(X)
-        return Dense(self.put(X.T), by_column=True) if whole_on_cpu else Dense(self._spread(X))
+        by_column = whole_on_cpu and not self.needs.hessians
+        return Dense(self._spread(X.T if by_column else X), by_column)
 
     def _sparse(self, X: Any) -> Sparse:
         pieces = [X[span] for span in self._spans(X.shape[0])]

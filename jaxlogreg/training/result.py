@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+NOTE = " Note: "  # in a message, precedes each remark that is not about how the run ended
+
+
 class Status(StrEnum):
     CONVERGED = "converged"
     MAX_STEPS = "max_steps"
@@ -128,8 +131,11 @@ class Sweep(Sequence[Fit]):
 
         flat = pd.json_normalize([fit.settings for fit in self._fits])
         shown = [c for c in flat if c.startswith("optimizer.") or flat[c].map(repr).nunique() > 1]
-        table = flat[shown].rename(columns=lambda name: name.removeprefix("optimizer."))
-        for name in ("fold", "status", "steps", "cost", "validation_cost"):
+        outcome = ("fold", "status", "steps", "cost", "validation_cost")
+        short = {name: name.removeprefix("optimizer.") for name in shown}
+        taken = {*flat, *outcome}
+        table = flat[shown].rename(columns={a: b for a, b in short.items() if b not in taken})
+        for name in outcome:
             if any(getattr(fit, name) is not None for fit in self._fits):
                 table[name] = [getattr(fit, name) for fit in self._fits]
         return table.rename(columns={"name": "optimizer"})

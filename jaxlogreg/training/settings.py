@@ -1,6 +1,6 @@
 """The settings of one run: `fit`'s keywords, and a config's `model`, `optimizer` and `train`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -8,9 +8,8 @@ from pydantic import Field, field_validator, model_validator
 
 from jaxlogreg.model.losses import LOSSES
 from jaxlogreg.schema import Count, Flag, Number, Schema, SettingError, unknown
-from jaxlogreg.solvers.names import by_name, check_optimizer
-
-Plugins = Mapping[str, Callable[..., Any]]
+from jaxlogreg.solvers.names import check_optimizer
+from jaxlogreg.solvers.recipes import Plugins, by_name
 
 
 class ModelSettings(Schema):
@@ -33,6 +32,11 @@ class TrainSettings(Schema):
     dtype: Literal["float64", "float32"] = "float64"
     device: Literal["auto", "cpu", "gpu"] = "auto"
     shard: Flag = False
+
+    @property
+    def tolerance(self) -> float:
+        default = 1e-8 if self.dtype == "float64" else 1e-5
+        return default if self.tol is None else self.tol
 
     @field_validator("dtype", mode="before")
     @classmethod

@@ -1,7 +1,6 @@
 """One look at X before training: is it finite, and how large are its columns and rows?"""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -29,11 +28,11 @@ def survey(X: RowBlocks | jax.Array, weights: np.ndarray, intercept: bool, peers
     guess comes from a few rows, and is nearly always close enough to need no second pass.
     """
     matrix = X.X if isinstance(X, RowBlocks) else X
-    moments = partial(_host_moments if isinstance(X, RowBlocks) else _device_moments, X, weights)
+    moments: Any = _host_moments if isinstance(X, RowBlocks) else _device_moments
     with np.errstate(all="ignore"):
         center, scale = peers.gather(_guess(matrix, intercept))[0]
         for _ in range(3):
-            first, second, row_norms = moments(center, scale**-2)
+            first, second, row_norms = moments(X, weights, center, scale**-2)
             first, second = peers.sum(np.array([first, second], float))
             if not np.isfinite(second).all():
                 _refuse(matrix, second, peers)

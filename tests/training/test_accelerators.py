@@ -10,6 +10,7 @@ from scipy import sparse
 
 from jaxlogreg import fit, sweep
 from jaxlogreg.training import batch, loop, placement
+from jaxlogreg.training.programs import Program
 from tests.problems import problem
 
 RATES = {"name": "adam", "learning_rate": {"grid": [0.01, 0.03, 0.1]}}
@@ -34,7 +35,7 @@ def loop_of(monkeypatch, X, y, **settings):
     def capture(function, form, *arguments):
         if function is loop.advance:
             raise Captured(partial(function, form), *arguments)
-        return partial(jax.eval_shape, partial(function, form)), 0.0
+        return Program(partial(jax.eval_shape, partial(function, form))), 0.0
 
     monkeypatch.setattr(batch, "compiled", capture)
     with pytest.raises(Captured) as captured:
@@ -87,7 +88,7 @@ def test_running_out_of_memory_gives_advice(monkeypatch):
     def exhausted(*_):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory\nBuffer 1:\n...")
 
-    monkeypatch.setattr(batch, "timed", exhausted)
+    monkeypatch.setattr(Program, "timed", exhausted)
     with pytest.raises(MemoryError, match=r"^the device is out of memory. Try dtype: float32"):
         fit(*problem(), l2=1)
 

@@ -7,8 +7,9 @@ from sklearn.model_selection import StratifiedKFold
 from jaxlogreg import fit, sweep
 from jaxlogreg.training import devices, engine, supervision
 from jaxlogreg.training.batch import Batch
-from jaxlogreg.training.engine import Job, train
+from jaxlogreg.training.engine import train
 from jaxlogreg.training.examples import check_examples
+from jaxlogreg.training.problem import Job
 from jaxlogreg.training.settings import resolve
 from tests.problems import problem
 

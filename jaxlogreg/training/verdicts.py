@@ -14,14 +14,11 @@ from jaxlogreg.training.settings import Settings
 DIVERGENCE = 10  # J ends above this many times its start
 
 
-def tolerance(settings: Settings) -> float:
-    default = 1e-8 if settings.dtype == "float64" else 1e-5
-    return default if settings.tol is None else settings.tol
-
-
-def verdict(code: Code, point: Point, start: float, settings: Settings) -> tuple[Status, str]:
+def verdict(
+    code: Code, point: Point, start: float, settings: Settings, batches: bool
+) -> tuple[Status, str]:
     """The status and message of a run that went its whole way, from J = `start` to `point`."""
-    norm, tol = float(point.gradient_norm), tolerance(settings)
+    norm, tol = float(point.gradient_norm), settings.tolerance
     has_rate = own_name(settings.optimizer) in ("gd", None)
     slower = "Lower the learning rate, or standardise the columns." if has_rate else ""
     if code == Code.NOT_FINITE:
@@ -39,7 +36,7 @@ def verdict(code: Code, point: Point, start: float, settings: Settings) -> tuple
         return Status.STALLED, f"No step makes progress, and the gradient is {norm:.1e}. {remedy}"
     if point.cost > start:
         remedy = f"J is above its start. {slower}".strip()
-    elif settings.batch_size:
+    elif batches:
         remedy = "Minibatches need a decaying learning rate to reach the optimum."
     else:
         others = ", tune the learning rate or standardise the columns" if has_rate else ""

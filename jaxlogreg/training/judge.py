@@ -1,0 +1,125 @@
+"""From a run that has ended to its `Fit`, with what its data reveals: separation, collinearity."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxlogreg.model.collinearity import Collinear, find_collinear
+from jaxlogreg.model.losses import logistic
+from jaxlogreg.model.separation import Separation, find_separation
+from jaxlogreg.solvers.names import cautions
+from jaxlogreg.training.batch import Batch
+from jaxlogreg.training.devices import describe
+from jaxlogreg.training.entrant import Entrant
+from jaxlogreg.training.loop import Code
+from jaxlogreg.training.problem import Job, Problem
+from jaxlogreg.training.result import NOTE, Fit, History, Status
+from jaxlogreg.training.verdicts import about_collinearity, about_separation, verdict
+
+SMALL = 50_000  # m x coefficients; here a linear program finds separation sooner than a fit does
+
+
+class CutShort(Exception):
+    """Ctrl-C came before it was known whether the data is separated."""
+
+
+class Judge:
+    """`optimum(job)` is where `auto` ends on a job's objective, or raises `CutShort`."""
+
+    def __init__(self, problem: Problem, optimum: Callable[[Job], np.ndarray]) -> None:
+        self.problem, self.examples, self.optimum = problem, problem.examples, optimum
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return self.examples.columns or tuple(f"x{j + 1}" for j in range(self.examples.X.shape[1]))
+
+    def fit(self, job: Job, entrant: Entrant, batch: Batch) -> Fit:
+        point, history = entrant.point, History(**entrant.history())
+        status, message = Status.INTERRUPTED, f"Interrupted at step {point.step:,}."
+        if entrant.code != Code.RUNNING or point.step == batch.course.budget:
+            with suppress(CutShort):
+                status, message = self._verdict(job, entrant, history.cost[0], bool(batch.deck))
+        return Fit(
+            theta=np.array(point.theta),
+            cost=float(point.cost),
+            steps=int(point.step),
+            status=status,
+            message=message,
+            history=history,
+            compile_seconds=batch.compile_seconds,
+            run_seconds=float(batch.run_seconds) if batch.width == 1 else np.nan,
+            validation_cost=None if job.fold is None else float(point.validation_cost),
+            **self._identity(job),
+        )
+
+    def unstarted(self, job: Job, entrant: Entrant) -> Fit:
+        nothing = np.zeros(0)
+        return Fit(
+            theta=entrant.theta,
+            cost=np.nan,
+            steps=0,
+            status=Status.INTERRUPTED,
+            message="Interrupted before this run's turn.",
+            history=History(nothing, nothing, nothing, nothing, nothing),
+            compile_seconds=0.0,
+            run_seconds=np.nan,
+            **self._identity(job),
+        )
+
+    def separation(self, job: Job, optimum: np.ndarray | None = None) -> Separation | None:
+        settings, examples = job.settings, self.examples
+        if settings.l1 or settings.l2 or settings.loss is not logistic:
+            return None
+        large = self.problem.rows * self.problem.size(settings).coefficients > SMALL
+        return self.problem.once(
+            ("separation", job.fold, settings.intercept),
+            lambda: find_separation(
+                examples.X,
+                examples.targets,
+                self._weights(job.fold),
+                classes=len(examples.classes),
+                intercept=settings.intercept,
+                optimum=self.optimum(job) if optimum is None and large else optimum,
+                peers=examples.peers,
+            ),
+        )
+
+    def _verdict(
+        self, job: Job, entrant: Entrant, start: float, batches: bool
+    ) -> tuple[Status, str]:
+        settings, theta = job.settings, entrant.point.theta
+        status, message = verdict(entrant.code, entrant.point, start, settings, batches)
+        tight = entrant.code == Code.CONVERGED and entrant.member.trusts_solver
+        if status != Status.DIVERGED and (found := self.separation(job, theta if tight else None)):
+            status, message = Status.SEPARATED, about_separation(found, self.names)
+        notes = cautions(settings.optimizer, matrix=theta.ndim == 2, batches=batches)
+        if redundant := self._collinear(job):
+            notes.append(about_collinearity(redundant, self.names))
+        return status, NOTE.join([message, *notes])
+
+    def _collinear(self, job: Job) -> Collinear | None:
+        intercept, X, peers = job.settings.intercept, self.examples.X, self.examples.peers
+        if job.settings.l1 or job.settings.l2:
+            return None
+        return self.problem.once(
+            ("collinear", job.fold, intercept),
+            lambda: find_collinear(X, self._weights(job.fold), intercept=intercept, peers=peers),
+        )
+
+    def _weights(self, fold: int | None) -> np.ndarray | None:
+        weights = self.examples.weights
+        if fold is None:
+            return weights
+        return np.where(self.examples.folds == fold, 0, 1.0 if weights is None else weights)
+
+    def _identity(self, job: Job) -> dict[str, Any]:
+        return {
+            "classes": self.examples.classes,
+            "columns": self.examples.columns,
+            "settings": job.settings.describe(),
+            "fold": job.fold if job.settings.folds else None,
+            "device": describe(self.problem.course(job).placement.devices),
+        }

@@ -8,10 +8,9 @@ from jaxlogreg.data.names import some
 from jaxlogreg.report import words
 from jaxlogreg.report.text import printable
 from jaxlogreg.study.ranking import Contest, Entry, Traits, Trial
-from jaxlogreg.training.result import Fit, Status
+from jaxlogreg.training.result import NOTE, Fit, Status
 
 COMPLEXITY = ("l2", "l1", "data.degree")  # the settings that validation chooses
-_ROUTINE_SENTENCES = {Status.CONVERGED: 1, Status.MAX_STEPS: 2}  # the outcome, and its remedy
 
 
 def trial_cautions(named: Iterable[tuple[str, Trial]]) -> list[str]:
@@ -58,5 +57,6 @@ def _edges(chosen: Traits, tried: Sequence[Traits]) -> Iterator[str]:
 
 
 def remark(fit: Fit) -> str:
-    """A run's message less its routine sentences, which leaves a bad end or weight decay."""
-    return printable(". ".join(fit.message.split(". ")[_ROUTINE_SENTENCES.get(fit.status, 0) :]))
+    """What is not routine in a run's message: a bad end, or a note such as on weight decay."""
+    routine = fit.status in (Status.CONVERGED, Status.MAX_STEPS)
+    return printable(fit.message.partition(NOTE)[2] if routine else fit.message)

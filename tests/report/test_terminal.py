@@ -79,6 +79,10 @@ def test_a_diverged_optimizer_shows_its_message_and_no_edge(show):
     assert re.findall("Warning: (.*)", text) == ["gd: J blew up."]
 
 
+def test_a_long_remedy_is_routine_too(show):
+    assert "Warning" not in show(record(message="The budget ended. J rose. Lower the rate."))
+
+
 def test_weight_decay_is_flagged_and_a_routine_message_is_not(show):
     X, y = [[0], [0], [0], [1], [1], [1]], [0, 0, 1, 0, 1, 1]
     runs = []

@@ -33,7 +33,7 @@ class Namer:
 
 
 def refuse_shadowed_plugins(settings: Settings, plugins: Plugins) -> None:
-    """A built-in name comes first, so a plugin's function of that name would silently not run."""
+    """Our own names come first, so a plugin's function of such a name would silently not run."""
     built_in = {name: "loss" for name, loss in LOSSES.items() if loss is settings.loss}
     built_in |= {part["name"]: "optimizer" for part in parts(settings.optimizer)}
     for name in built_in.keys() & plugins.keys():

@@ -51,3 +51,10 @@ def test_a_built_in_never_silently_stands_in_for_a_plugins_function(tmp_path, ke
     assert described(plugins=plugins) == [("logistic", "auto")]
     with pytest.raises(ValueError, match=f"{key}: {name} is built in, and a plugin defines it too"):
         described(f"{key}={name}", plugins=plugins)
+
+
+def test_a_plugins_function_goes_before_optaxs(tmp_path):
+    (tmp_path / "p.py").write_text("import optax\ndef lion(): return optax.sgd(0.1)")
+    plugins = load_plugins([tmp_path / "p.py"])
+    (point,) = read_config({"data": {"source": "wine"}, "optimizer": "lion"}, (), plugins).points
+    assert point.settings.optimizer == {"name": plugins.functions["lion"]}

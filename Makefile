@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/jaxlogreg run configs/quickstart.yaml
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(PYTEST_ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

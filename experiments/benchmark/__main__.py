@@ -36,7 +36,9 @@ def race(name, options):
         raise SystemExit(f"{name}: jaxlogreg's J is off by {results[0].error:.1e}")
     runs = len(work.rates or work.l2) * (work.folds or 1)
     size = referee.stored_bytes(work.X)
-    return output.Row(name, results, runs, referee.read_time(size), size / 1e6)
+    row = output.Row(name, results, runs, referee.read_time(size), size / 1e6)
+    print(f"  jaxlogreg: {results[0].seconds:.3g} s, or {row.ratio:.2f}x", file=sys.stderr)
+    return row
 
 
 def main():

@@ -17,7 +17,7 @@ def peers(work):
     """The installed peers that can solve `work`. The first also gives the reference optimum."""
     if work.rates:
         return ["JAX loop"]
-    binary, narrow = work.y.max() == 1, work.X.shape[1] <= 2_000
+    binary, narrow = bool(work.y.max() == 1), work.X.shape[1] <= 2_000
     if work.l1:
         names = ["scikit-learn liblinear", "skglm", "glum", "scikit-learn saga"]
     else:
@@ -97,7 +97,7 @@ def scikit_learn(linear_model, solver, work, tol):
         paths = model.fit(work.X, work.y).coefs_paths_[1].reshape(work.folds, len(strengths), -1)
         return np.roll(paths, 1, axis=2).swapaxes(0, 1).reshape(-1, paths.shape[2]), None
     # liblinear penalises its intercept, which a large scale makes harmless.
-    options |= {"intercept_scaling": 100, "l1_ratio": float(work.l1 > 0)}
+    options |= {"intercept_scaling": 10_000 if work.l1 else 100, "l1_ratio": float(work.l1 > 0)}
     model = linear_model.LogisticRegression(C=1 / (len(work.y) * (work.l1 + work.l2[0])), **options)
     model.fit(work.X, work.y)
     return [np.vstack([model.intercept_, model.coef_.T]).squeeze()], None

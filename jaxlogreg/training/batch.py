@@ -50,8 +50,13 @@ class Batch:
         running = [entrant for entrant in self.entrants if entrant.code == Code.RUNNING]
         return running if self.step < self.course.budget else []
 
+    @property
+    def chunk(self) -> int:
+        """How many steps to make next."""
+        return max(1, int(CHUNK_SECONDS / self.program.step_seconds))
+
     def advance(self, steps: int, budget: int | None = None) -> None:
-        """Make up to `steps` steps, and from the time that they took, size the next chunk."""
+        """Make up to `steps` steps, and record them."""
         budget = self.course.budget if budget is None else budget
         before, first = (self.runs, self.deck), self.step
         clock = Clock(first, min(first + steps, budget), budget, self.course.record_every)
@@ -59,7 +64,7 @@ class Batch:
         self.step, log, logged = self.placement.get((step, log, logged))
         self.step, made = int(self.step), int(self.step) - first
         self.run_seconds += seconds
-        self.program.chunk = max(1, int(CHUNK_SECONDS * made / seconds))
+        self.program.step_seconds = seconds / made
         if self.width == 1 and not loop.records_for_free(self.form, self.members.solver):
             if made > 2 * self._calibrated_steps:
                 # The same steps again, unrecorded, show how much of the time is training.

@@ -122,7 +122,7 @@ class _Training:
             yield from ((entrant, batch) for entrant in entrants if entrant in ended)
             if not (entrants := live):
                 return
-            steps, save = self.supervisor.decide(batch.program.chunk)
+            steps, save = self.supervisor.decide(batch.chunk)
             if save:
                 self._save(batch)
             if self.supervisor.interrupted:

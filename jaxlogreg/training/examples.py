@@ -57,7 +57,7 @@ def as_matrix(X: Any, order: tuple[str, ...] | None = None) -> tuple[Any, tuple[
                 raise ValueError(f"X lacks the column {absent[0]!r}")
             X, columns = X[[X.columns[columns.index(name)] for name in order]], order
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     if not (sparse.issparse(X) or hasattr(X, "sharding")):
         X = np.asarray(X)
     if X.ndim != 2:

@@ -14,7 +14,7 @@ from jaxlogreg.training.loop import Form
 @dataclass
 class Program:
     call: Callable[..., Any]
-    chunk: int = 1  # steps that made a good chunk when it last ran
+    step_seconds: float = float("inf")  # when it last ran
 
     def timed(self, *arguments: Any) -> tuple[Any, float]:
         began = perf_counter()

@@ -88,7 +88,7 @@ def test_json_is_all_that_reaches_stdout(call):
         ("run c.yaml --plugin absent.py", "absent.py: No such file"),
         ("run c.yaml --plugin p.py model.loss=broken", "p.py, line 16: NameError"),
         ("run c.yaml model.loss=right", "unknown loss"),
-        ("run c.yaml model.loss=squared", "c.yaml, line 3: optimizer: 1/L"),
+        ("run c.yaml model.loss=squared", "c.yaml, line 3: optimizer: only the logistic loss"),
         ("run c.yaml --out .", "not a run directory"),
         ("report .", "not a run directory"),
         ("gradcheck --gradient right", "--plugin"),

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -19,11 +18,6 @@ data: {source: {synthetic: {rows: 40, features: 3}}}
 model: {l2: 0.01}
 optimizer: {name: adam, learning_rate: 0.01}
 train: {batch_size: 8, max_steps: 3000, tol: 0}
-"""
-SHARDED = """
-data: {source: {synthetic: {rows: 41, features: 2}}, standardize: true, validation: 0.25}
-model: {l2: 0.01}
-train: {shard: true}
 """
 # Checkpoints after every chunk, and stands still once it is under way, until it is killed.
 STANDS_STILL = """
@@ -114,6 +108,7 @@ def test_ctrl_c_exits_with_130_and_resumes_to_the_same_end(run, resumed_from, mo
 
     Path("c.yaml").write_text(LONG)
     with monkeypatch.context() as impatient:
+        impatient.setattr("jaxlogreg.training.batch.CHUNK_SECONDS", 0)
         impatient.setattr("jaxlogreg.training.supervision.Supervisor.show", press_ctrl_c)
         code, stopped = run("c.yaml")
     assert (code, stopped["status"]) == (130, "interrupted")
@@ -121,27 +116,6 @@ def test_ctrl_c_exits_with_130_and_resumes_to_the_same_end(run, resumed_from, mo
     assert "interrupted" in Path("runs/c/results.csv").read_text()
     assert run("c.yaml") == run("c.yaml", "--out", "whole")
     assert min(resumed_from) >= 30
-
-
-def start_pair(start, *arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        cluster = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
-    return [start(*arguments, *cluster, f"--process-id={index}") for index in range(2)]
-
-
-def test_two_processes_give_one_document_and_the_answer_of_one(start, run):
-    Path("c.yaml").write_text(SHARDED)
-    pair = start_pair(start, "c.yaml", "--json")
-    _, alone = run("c.yaml", "train.shard=false", "--out", "alone")
-    (first, errors), (second, _) = (process.communicate(timeout=180) for process in pair)
-    assert [process.returncode for process in pair] == [0, 0], errors
-    assert second == ""
-    (together,) = json.loads(first)["runs"]
-    for key in ("cost", "accuracy", "validation", "theta"):
-        assert together[key] == pytest.approx(alone[key], abs=1e-10)
-    assert json.loads(Path("runs/c/provenance.json").read_text())["processes"] == 2
-    assert Path("runs/c/report.html").exists()
 
 
 def test_help_loads_no_heavy_library():

@@ -67,12 +67,15 @@ def test_two_processes_equal_one_device(launch, data, tmp_path):
     }
     processes = launch(config)
     alone = jaxlogreg.run(config, out=tmp_path / "alone")
+    exact = {"data": config["data"], "model": config["model"]}
+    optimum = jaxlogreg.run(exact, out=tmp_path / "alone")[0].cost
     for run, expected in zip(finish(processes), alone, strict=True):
         assert run["cost"] == pytest.approx(expected.cost, abs=1e-10)
         assert run["validation_cost"] == pytest.approx(expected.validation_cost, abs=1e-10)
-        assert 0 < run["gap"] < 0.1  # so `auto` found J* across the processes too
+        assert run["cost"] - run["gap"] == pytest.approx(optimum, abs=1e-10)  # found by `auto`
         np.testing.assert_allclose(run["theta"], expected.theta, atol=1e-9)
     assert "cpu x 4" in (tmp_path / "runs/job/provenance.json").read_text()
+    assert (tmp_path / "runs/job/report.html").exists()
 
 
 def test_a_lost_process_ends_the_other_and_a_rerun_resumes(launch, data, tmp_path):
@@ -98,7 +101,8 @@ def test_a_lost_process_ends_the_other_and_a_rerun_resumes(launch, data, tmp_pat
     second.kill()
     errors = first.communicate(timeout=120)[1]
     assert first.returncode != 0
-    assert "error: another process of the cluster was lost" in errors
+    # Ours if the connection breaks first, and JAX's if its heartbeat is missed first.
+    assert "another process of the cluster was lost" in errors or "another task died" in errors
     assert "Traceback" not in errors
 
     [file] = (tmp_path / "runs/job/checkpoints").glob("*.npz")

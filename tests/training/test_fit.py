@@ -220,8 +220,8 @@ def test_a_seed_gives_every_optimizer_the_same_batches():
 def test_ctrl_c_keeps_what_was_reached(t8, monkeypatch):
     advance = Batch.advance
 
-    def then_ctrl_c(self, *args, **options):
-        advance(self, *args, **options)
+    def then_ctrl_c(self, steps):
+        advance(self, 1)
         signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(Batch, "advance", then_ctrl_c)

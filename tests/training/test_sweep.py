@@ -115,6 +115,7 @@ class Shelf(dict):
 
 def test_a_checkpoint_resumes_to_the_same_bits(monkeypatch, widths):
     monkeypatch.setattr(supervision, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("jaxlogreg.training.batch.CHUNK_SECONDS", 0)
     monkeypatch.setattr(supervision.Supervisor, "saved", lambda *_: None)
     noisy = {"name": "noisy_sgd", "learning_rate": 0.1}
     jobs = [Job(resolve({"optimizer": noisy, "batch_size": 16, "max_steps": 200, "l2": 0.1}))]

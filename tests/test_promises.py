@@ -23,7 +23,7 @@ SIGNATURES = {
     "analytic_gradient": COST,
     "check_gradient": "(cost, gradient, theta, *args)",
     "fit": FIT,
-    "sweep": FIT,
+    "sweep": "(X, y, *, weights=None, **settings)",
     "run": "(config, *, overrides=(), out=None)",
     "load": "(path)",
 }

@@ -19,7 +19,8 @@ def peers(work):
         return ["JAX loop"]
     binary, narrow = bool(work.y.max() == 1), work.X.shape[1] <= 2_000
     if work.l1:
-        names = ["scikit-learn liblinear", "skglm", "glum", "scikit-learn saga"]
+        # liblinear is last, since it does not end at the reference's tolerance.
+        names = ["glum", "skglm", "scikit-learn saga", "scikit-learn liblinear"]
     else:
         names = ["scikit-learn newton-cholesky"] * narrow + ["scikit-learn newton-cg"]
         names += ["scikit-learn lbfgs"] + ["glum"] * (binary and narrow)
@@ -97,7 +98,7 @@ def scikit_learn(linear_model, solver, work, tol):
         paths = model.fit(work.X, work.y).coefs_paths_[1].reshape(work.folds, len(strengths), -1)
         return np.roll(paths, 1, axis=2).swapaxes(0, 1).reshape(-1, paths.shape[2]), None
     # liblinear penalises its intercept, which a large scale makes harmless.
-    options |= {"intercept_scaling": 10_000 if work.l1 else 100, "l1_ratio": float(work.l1 > 0)}
+    options |= {"intercept_scaling": 1_000 if work.l1 else 100, "l1_ratio": float(work.l1 > 0)}
     model = linear_model.LogisticRegression(C=1 / (len(work.y) * (work.l1 + work.l2[0])), **options)
     model.fit(work.X, work.y)
     return [np.vstack([model.intercept_, model.coef_.T]).squeeze()], None

@@ -98,12 +98,12 @@ def race(work, device, turns, most_peers=None):
             pickle.dump(work, stream, protocol=5)
         names = contenders.peers(work)[:most_peers]
         with Lane(names[0], device, file) as lane:
-            error = scorer(work, lane.run(1e-9)[1])
+            error = scorer(work, lane.run(1e-9, patience=600)[1])
         results, fastest = [Result(OURS)], np.inf
         for name in names:
             result, seconds = _tune(work, name, device, file, error, HOPELESS * fastest)
             results, fastest = [*results, result], min(fastest, seconds)
-            print(f"  {name}: {result.dropped or f'{seconds:.3g} s'}", file=sys.stderr)
+            print(f"  {name}: {result.dropped or 'ready'}", file=sys.stderr)
         _take_turns([r for r in results if not r.dropped], device, file, error, turns)
     return results
 

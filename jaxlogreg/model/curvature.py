@@ -6,7 +6,8 @@ from jax import Array
 
 from jaxlogreg.model.objective import Objective
 
-BLOCK_ENTRIES = 130_000  # Rows are gathered in blocks of about this size, which stay in cache.
+# Rows are gathered in blocks of about this many entries, which stay in a CPU's cache or fill a GPU.
+CPU_BLOCK, GPU_BLOCK = 130_000, 30_000_000
 
 
 def row_curvatures(objective: Objective, z: Array) -> Array:
@@ -33,7 +34,8 @@ def hessian(objective: Objective, theta: Array, z: Array, sample: Array | None =
     With `sample`, it is an unbiased estimate from about that many rows.
     """
     m, k = len(z), z[0].size
-    block = min(m, max(len(theta), BLOCK_ENTRIES // (len(theta) * k * k)))
+    entries = CPU_BLOCK if objective.on_cpu else GPU_BLOCK
+    block = min(m, max(len(theta), entries // (len(theta) * k * k)))
     if sample is None:
         weights, chosen = objective.weights, None
     else:

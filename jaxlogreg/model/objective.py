@@ -54,6 +54,7 @@ class Objective:
     loss: Loss = static()
     intercept: bool = static()
     axis: str | None = static(default=None)  # the mesh axis that the rows are split over
+    on_cpu: bool = static(default=False)
     takes_turns: bool = static(default=False)  # see `in_turn`
     split: Split | None = None
     scaling: Scaling = None  # type: ignore[assignment]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import sequential_vmap
 
 from jaxlogreg.model.curvature import hessian, ridge_diagonal, row_bends
 from jaxlogreg.model.losses import logistic
@@ -95,8 +96,8 @@ class Newton(Solver):
         paused = hard & (number % -(-HARD_PAUSE // self.period) > 0)
         sample = None if self.sample is None else jnp.where(hard, 1e30, self.sample)
 
-        def refresh() -> Array:
-            return objective.in_turn(_whitener, state.here.theta, state.logits, sample)
+        def refresh() -> Array:  # In a grid, one run at a time, which bounds the memory.
+            return sequential_vmap(_whitener)(objective, state.here.theta, state.logits, sample)
 
         due, memory = (since_first >= 0) & (late == 0) & ~paused, state.memory
         memory = memory._replace(
@@ -134,8 +135,11 @@ class Newton(Solver):
             optimal = abs(gradient).max() <= 1e-8
         else:
             # Half the Newton decrement estimates the gap; four times that covers a sample's error.
-            whitened = gradient @ memory.whitener.reshape(len(gradient), -1)
-            decrement = whitened @ whitened * jnp.exp(memory.drift)
+            decrement = jax.lax.cond(
+                jnp.isfinite(memory.drift),  # so there has been a Hessian
+                lambda: ((gradient @ memory.whitener.reshape(len(gradient), -1)) ** 2).sum(),
+                lambda: memory.drift,
+            ) * jnp.exp(memory.drift)
             close = 2 * decrement <= jnp.where(state.stuck > 0, PROMISED_GAP, self.gap)
             rounding = jnp.minimum(objective.scaling.rounding(), 1e-6)
             only_rounding = (rounding >= abs(gradient).reshape(len(theta), -1).T).all()

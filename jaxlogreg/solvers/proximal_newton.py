@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import sequential_vmap
 
 from jaxlogreg.model.curvature import hessian, ridge_diagonal
 from jaxlogreg.model.objective import Objective
@@ -30,7 +31,7 @@ class ProximalNewton(Solver):
     def step(self, objective: Objective, state: State, count: Array) -> State:
         here, z, theta = state.here, state.logits, state.here.theta
         scale = objective.scaling.like(theta).scale
-        matrix = objective.in_turn(hessian, theta, z)
+        matrix = sequential_vmap(hessian)(objective, theta, z)
         matrix, _ = positive_definite(matrix, ridge_diagonal(objective, theta))
         gradient = objective.scaling.standard_gradient(here.gradient).ravel()
         reach = (objective.l1 * objective.penalised(theta) / scale).ravel()

@@ -30,16 +30,14 @@ def fit(X: Any, y: Any, *, optimizer: Any = "auto", weights: Any = None, **setti
     return _train(X, y, weights, [resolve(point.values)])[0]
 
 
-def sweep(
-    X: Any, y: Any, *, optimizer: Any = "auto", weights: Any = None, **settings: Any
-) -> Sweep:
+def sweep(X: Any, y: Any, *, weights: Any = None, **settings: Any) -> Sweep:
     """`fit` for each point of a grid, training runs of one structure together.
 
     Any value may be `{"grid": [...]}` or `{"log_grid": [low, high, count]}`, and `folds=k` makes
     k runs of each point. The fits come in the order written, the last grid varying fastest and
-    folds faster still; `optimizer` counts as written first.
+    folds faster still.
     """
-    points = expand({"optimizer": optimizer, **settings})
+    points = expand(settings)
     return Sweep(_train(X, y, weights, [resolve(point.values) for point in points]))
 
 

@@ -33,7 +33,10 @@ def check_examples(X: Any, y: Any, weights: Any, peers: Peers = ALONE) -> Exampl
     if len(targets) != rows:
         raise ValueError(f"X has {rows:,} rows, and y has {len(targets):,}")
     if weights is not None:
-        weights = np.asarray(weights, dtype=float)
+        try:
+            weights = np.asarray(weights, dtype=float)
+        except (TypeError, ValueError):
+            raise ValueError("weights should be numbers, one for each row") from None
         if weights.shape != (rows,):
             raise ValueError(f"weights should have shape ({rows},), not {weights.shape}")
         if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():

@@ -35,6 +35,7 @@ class Form(NamedTuple):
     batch_size: int | None
     record_theta: bool
     mesh: Mesh | None
+    on_cpu: bool
     takes_turns: bool  # see `Objective.in_turn`
     capacity: int = 0  # of the log
 
@@ -243,6 +244,7 @@ def _objective(form: Form, rows: Rows, member: Member) -> Objective:
         loss=form.loss,
         intercept=form.intercept,
         axis=AXIS if form.mesh else None,
+        on_cpu=form.on_cpu,
         takes_turns=form.takes_turns,
         split=None if member.fold is None else Split(rows.folds, member.fold, member.shares),
         scaling=rows.scaling,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlogreg.model.host import Host
 from jaxlogreg.model.losses import logistic
 from jaxlogreg.schema import SettingError
 from jaxlogreg.solvers.auto import Size
@@ -58,6 +59,7 @@ class Problem:
             batch_size=size,
             record_theta=settings.record_theta,
             mesh=placement.mesh,
+            on_cpu=placement.on_cpu,
             takes_turns=placement.on_cpu and hessians,
         )
         budget = settings.max_steps or (settings.epochs or 0) * per_epoch
@@ -90,7 +92,9 @@ class Problem:
         logits = placement.rows_each * theta[0].size
         sparse_terms = getattr(placement.rows.X, "columns", theta[:0]).size * theta[0].size
         numbers = 2 * sparse_terms + entrant.member.solver.workspace(logits, theta.size)
-        return max(1, batch_bytes(placement.devices) // (numbers * theta.itemsize))
+        # An X that stays on the host was not copied, which leaves room for more runs.
+        spared = self.entries * theta.itemsize // 2 if isinstance(placement.rows.X, Host) else 0
+        return max(1, (batch_bytes(placement.devices) + spared) // (numbers * theta.itemsize))
 
     def step_seconds(self, course: Course) -> float:
         """Roughly what one more run adds to a step of a batch."""

@@ -186,6 +186,13 @@ def test_new_numbers_do_not_compile_again(optimizer):
     assert second.cost == pytest.approx(numpy_cost(second.theta, *problem(seed=2), l2=1))
 
 
+def test_a_row_of_weight_zero_cannot_overflow_a_users_loss(t8):
+    X, y = np.vstack([t8[0], [[1e6]]]), [*t8[1], 0]
+    options = {"loss": lambda z, y: jnp.exp((1 - 2 * y) * z), "optimizer": gd(0.5)}
+    result = fit(X, y, weights=[1] * 8 + [0], max_steps=500, **options)
+    np.testing.assert_allclose(result.theta, np.array(T8) / 2, rtol=1e-6)
+
+
 def test_the_squared_loss_reaches_its_own_optimum(t8):
     np.testing.assert_allclose(fit(*t8, loss="squared", init=[3, -1]).theta, T8, rtol=1e-6)
 
@@ -240,6 +247,8 @@ def test_ctrl_c_keeps_what_was_reached(t8, monkeypatch):
         ({"X": [[0.0], [1e200]] * 4}, "too large"),
         ({"X": np.zeros(8)}, r"shape \(m, n\)"),
         ({"X": [["a"]] * 8}, "numbers only"),
+        ({"X": np.ma.masked_equal([[0.0], [1]] * 4, 1)}, r"X\[1, 0\] is nan"),
+        ({"weights": {"grid": [1]}}, "weights should be numbers"),
         ({"y": [0, 1]}, "8 rows, and y has 2"),
         ({"y": np.zeros((8, 1))}, r"shape \(m,\)"),
         ({"y": [1] * 8}, "one class"),

@@ -61,6 +61,8 @@ def test_order_and_table():
     table = sweep(X, Y, optimizer=rates, l2={"grid": [1, 0]}, max_steps=2).table()
     assert table["learning_rate"].tolist() == [0.01, 0.01, 0.1, 0.1, 1, 1]
     assert table["l2"].tolist() == [1, 0] * 3
+    swapped = sweep(X, Y, l2={"grid": [1, 0]}, optimizer=rates, max_steps=2).table()
+    assert swapped["l2"].tolist() == [1, 1, 1, 0, 0, 0]
     assert {"optimizer", "status", "steps", "cost"} <= set(table)
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from scipy import sparse
 
 from jaxlogreg.model.host import Host, RowBlocks
@@ -80,7 +80,7 @@ class Placement:
     def put(self, tree: Any, specs: Any = None) -> Any:
         """NumPy arrays onto the devices: whole on each, or split as the tree `specs` says."""
         if (mesh := self.mesh) is None:
-            return jax.device_put(tree, SingleDeviceSharding(self.devices[0]))
+            return jax.device_put(tree, self.devices[0])
 
         def place(spec: PartitionSpec, x: Any) -> jax.Array:
             sharding, x = NamedSharding(mesh, spec), np.asarray(x)

@@ -55,8 +55,8 @@ SPELLINGS = {
     "sep line": lambda f: "sep=;\n" + text(f, sep=";"),
     "blank lines": lambda f: with_line(text(f), 3, "  ") + "\n\n\n",
     "bare separators": lambda f: with_line(text(f), 3, ",,,") + "\n,,,\n",
-    "trailing separators": lambda f: text(f, lineterminator=",\n"),
-    "trailing separators below": lambda f: text(f, lineterminator=",\n").replace(",\n", "\n", 1),
+    "trailing separators": lambda f: text(f).replace("\n", ",\n"),
+    "trailing separators below": lambda f: text(f).replace("\n", ",\n").replace(",\n", "\n", 1),
     "pandas index": lambda f: f.to_csv(),
     "R row names": lambda f: f.set_axis(f.index + 1).to_csv(sep=" ", index_label=False),
 }

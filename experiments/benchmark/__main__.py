@@ -41,6 +41,12 @@ def race(name, options):
     return row
 
 
+def save(parts, folder):
+    text = "\n\n".join(parts) + "\n"
+    (folder / "benchmark.md").write_text(text)
+    return text
+
+
 def main():
     options = parse()
     options.out.mkdir(parents=True, exist_ok=True)
@@ -54,14 +60,15 @@ def main():
     else:
         absent = [] if options.data else [name for name in options.only if name in workloads.FILES]
         names = [name for name in options.only if name not in [*LIMITS, *absent]]
-        if rows := [race(name, options) for name in names]:
-            parts += [output.summary(rows), output.details(rows)]
+        rows = []
+        for name in names:  # Each row is saved as it ends, since all of them take long.
+            rows.append(race(name, options))
+            parts[1:] = output.summary(rows), output.details(rows)
             output.figure(rows, options.out / "benchmark.png")
+            save(parts, options.out)
         parts += [LIMITS[name](*shared) for name in options.only if name in LIMITS]
         parts += [f"Left out for want of --data: {', '.join(absent)}."] * bool(absent)
-    text = "\n\n".join(parts) + "\n"
-    (options.out / "benchmark.md").write_text(text)
-    print(text)
+    print(save(parts, options.out))
 
 
 if __name__ == "__main__":

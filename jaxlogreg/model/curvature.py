@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlogreg.model.host import Host
+from jaxlogreg.model.matrices import gram, gram_rows
 from jaxlogreg.model.objective import Objective
 
-# Rows are gathered in blocks of about this many entries, which stay in a CPU's cache or fill a GPU.
-CPU_BLOCK, GPU_BLOCK = 130_000, 30_000_000
+HOST_ROWS = 8_192  # for each call to the host, which takes a millisecond to reach
 
 
 def row_curvatures(objective: Objective, z: Array) -> Array:
@@ -34,8 +35,8 @@ def hessian(objective: Objective, theta: Array, z: Array, sample: Array | None =
     With `sample`, it is an unbiased estimate from about that many rows.
     """
     m, k = len(z), z[0].size
-    entries = CPU_BLOCK if objective.on_cpu else GPU_BLOCK
-    block = min(m, max(len(theta), entries // (len(theta) * k * k)))
+    X, on_host = objective.X, isinstance(objective.X, Host)
+    block = min(m, HOST_ROWS if on_host else gram_rows(len(theta), k, objective.on_cpu))
     if sample is None:
         weights, chosen = objective.weights, None
     else:
@@ -48,9 +49,9 @@ def hessian(objective: Objective, theta: Array, z: Array, sample: Array | None =
         rows = jnp.minimum(places if chosen is None else chosen.searchsorted(places + 1), m - 1)
         share = jnp.where(places < count, weights[rows], 0)
         curvatures = row_curvatures(objective.subset(rows, share), z[rows])
-        X = _standard_rows(objective, rows)
-        weighted = X[:, None, :, None] * curvatures[:, :, None, :]
-        return total + jnp.matmul(X.T, weighted.reshape(block, -1), precision="highest")
+        if isinstance(X, Host):
+            return total + X.gram(rows, curvatures, objective.scaling)
+        return total + gram(X.dense(rows), curvatures, objective.scaling)
 
     # Built from z, so that under a mesh each device's sum has the type of that device's rows.
     zeros = jnp.zeros_like(z, shape=(len(theta), k * theta.size)) + 0 * weights[0]
@@ -62,13 +63,6 @@ def ridge_diagonal(objective: Objective, theta: Array) -> Array:
     """The `l2` term's Hessian, which is diagonal: `(theta.size,)`."""
     scale = objective.scaling.like(theta).scale
     return (objective.l2 * objective.penalised(theta) / scale / scale).ravel()
-
-
-def _standard_rows(objective: Objective, rows: Array) -> Array:
-    X = objective.X.dense(rows)
-    if objective.intercept:
-        X = jnp.pad(X, ((0, 0), (1, 0)), constant_values=1)
-    return (X - objective.scaling.center) / objective.scaling.scale
 
 
 def _sampled_weights(objective: Objective, z: Array, sample: Array) -> Array:

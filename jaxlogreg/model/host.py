@@ -22,7 +22,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from scipy import sparse
 
-from jaxlogreg.model.matrices import Dense, static
+from jaxlogreg.model.matrices import Dense, gram, gram_rows, static
+from jaxlogreg.model.scaling import Scaling
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 ENTRIES_PER_THREAD = 500_000  # With fewer, waking a thread takes longer than its work.
@@ -38,7 +39,7 @@ class RowBlocks:
         threads = int(np.clip(X.size // ENTRIES_PER_THREAD, 1, min(CORES, X.shape[0])))
         edges = np.linspace(0, X.shape[0], threads + 1).astype(int)
         self.X, self.spans = X, list(itertools.starmap(slice, itertools.pairwise(edges)))
-        self._pool = ThreadPoolExecutor(threads)
+        self._pool = ThreadPoolExecutor(CORES)
         self.blocks = [X] if threads == 1 else [X[span] for span in self.spans]
         self.handle = next(_handles)
         _in_use[self.handle] = self
@@ -59,6 +60,16 @@ class RowBlocks:
 
     def dense(self, rows: np.ndarray) -> np.ndarray:
         return self.X[rows].toarray() if sparse.issparse(self.X) else self.X[rows]
+
+    def gram(self, rows: np.ndarray, curvatures: np.ndarray, scaling: Scaling) -> np.ndarray:
+        p, k = len(scaling.center), curvatures.shape[1]
+        places, size = np.flatnonzero(curvatures.any(axis=(1, 2))), gram_rows(p, k, on_cpu=True)
+
+        def add_up(share: np.ndarray) -> Any:
+            pieces = (share[start : start + size] for start in range(0, len(share), size))
+            return sum(gram(self.dense(rows[at]), curvatures[at], scaling) for at in pieces)
+
+        return sum(self._pool.map(add_up, np.array_split(places, CORES)), np.zeros((p, k * p * k)))
 
 
 def _transposed_times(block: Any, r: np.ndarray) -> np.ndarray:
@@ -84,24 +95,33 @@ class Host:
 
     def dense(self, rows: Array) -> Array:
         shape = (len(rows), self.shape[1])
-        return _call(RowBlocks.dense, self.handle, rows.astype(jnp.int32), shape, self.dtype)
+        return _call(RowBlocks.dense, self.handle, [rows], shape, self.dtype)
+
+    def gram(self, rows: Array, curvatures: Array, scaling: Scaling) -> Array:
+        """`gram(X[rows], curvatures, scaling)`, without bringing the rows into JAX."""
+        p, k = len(scaling.center), curvatures.shape[1]
+        arguments = [rows, curvatures, scaling]
+        return _call(RowBlocks.gram, self.handle, arguments, (p, k * p * k), self.dtype)
 
 
-def _call(method: Callable[..., Any], handle: Array, x: Array, shape: Any, dtype: Any) -> Array:
-    """`method(blocks, x)` from inside a compiled program.
+def _call(method: Callable[..., Any], handle: Array, arguments: Any, shape: Any, dtype: Any) -> Any:
+    """`method(blocks, *arguments)` from inside a compiled program.
 
     Values cross as 32-bit words: the callback's thread is outside our float64 scope, where JAX
     would round them to float32.
     """
 
     def on_host(handle: Any, words: Any) -> np.ndarray:
-        value = np.asarray(words).view(given.dtype).reshape(given.shape)
-        result = np.ascontiguousarray(method(_in_use[int(handle)], value), dtype)
+        values = jax.tree.map(
+            lambda w, x: np.asarray(w).view(x.dtype).reshape(x.shape), words, given
+        )
+        result = np.ascontiguousarray(method(_in_use[int(handle)], *values), dtype)
         return result.view(np.uint32).reshape(returned.shape)
 
-    given, as_words = jax.typeof(x), partial(jax.lax.bitcast_convert_type, new_dtype=jnp.uint32)
+    as_words = partial(jax.lax.bitcast_convert_type, new_dtype=jnp.uint32)
+    given, words = jax.tree.map(jax.typeof, arguments), jax.tree.map(as_words, arguments)
     returned = jax.eval_shape(as_words, jax.ShapeDtypeStruct(shape, dtype))
-    words = jax.pure_callback(on_host, returned, handle, as_words(x), vmap_method="sequential")
+    words = jax.pure_callback(on_host, returned, handle, words, vmap_method="sequential")
     return jax.lax.bitcast_convert_type(words, dtype)
 
 
@@ -117,7 +137,7 @@ def _result(v: Any, handle: Any, *, shape: tuple[int, int], transposed: bool) ->
 def _multiply(v: Array, handle: Array, *, shape: tuple[int, int], transposed: bool) -> Array:
     method = RowBlocks.transposed_times if transposed else RowBlocks.times
     columns = v.reshape(len(v), -1) if v.size > len(v) else v.ravel()
-    product = _call(method, handle, columns, (shape[transposed], *columns.shape[1:]), v.dtype)
+    product = _call(method, handle, [columns], (shape[transposed], *columns.shape[1:]), v.dtype)
     return product.reshape(-1, *v.shape[1:])
 
 

@@ -10,6 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlogreg.model.scaling import Scaling
+
+# Rows are gathered in blocks of about this many entries, which stay in a CPU's cache or fill a GPU.
+CPU_BLOCK, GPU_BLOCK = 65_000, 30_000_000
+
 
 def static(**options: Any) -> Any:
     """A pytree's field that is part of the compiled program, not an argument of it."""
@@ -84,3 +89,21 @@ class Sparse:
         taken = self.take(rows)
         zeros = jnp.zeros((len(rows), self.width), self.values.dtype)
         return zeros.at[taken.rows, taken.columns].add(taken.values)
+
+
+def gram(X: Any, curvatures: Any, scaling: Scaling) -> Any:
+    """X.T @ (curvatures * X) on z-scored columns, in NumPy or JAX.
+
+    `(m, n)` and `(m, k, k)` give `(p, k * p * k)`, where p counts any intercept's column of ones.
+    """
+    xp = X.__array_namespace__()
+    ones = xp.ones((len(X), len(scaling.center) - X.shape[1]), X.dtype)
+    X = xp.concatenate([ones, X], axis=1)
+    X -= scaling.center
+    X *= 1 / scaling.scale
+    return X.T @ (X[:, None, :, None] * curvatures[:, :, None, :]).reshape(len(X), -1)
+
+
+def gram_rows(p: int, k: int, on_cpu: bool) -> int:
+    """How many rows `gram` should be given at a time."""
+    return max(p, (CPU_BLOCK if on_cpu else GPU_BLOCK) // (p * k * k))

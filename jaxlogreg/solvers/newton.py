@@ -29,6 +29,7 @@ FLATNESS = 0.1  # A nearly exact line search reads no data, and saves steps that
 # A fit that has not ended after this many Hessians is a hard one. It gets exact Hessians from then
 # on, and time between them for L-BFGS to learn the curvature that is too slight to factor.
 EASY_HESSIANS, HARD_PAUSE = 10, 5
+STALE_DRIFT = 0.5  # Until a logit has moved this far, a new sample is no better than the old.
 
 
 class Memory(NamedTuple):
@@ -96,12 +97,17 @@ class Newton(Solver):
         paused = hard & (number % -(-HARD_PAUSE // self.period) > 0)
         sample = None if self.sample is None else jnp.where(hard, 1e30, self.sample)
 
-        def refresh() -> Array:  # In a grid, one run at a time, which bounds the memory.
-            return sequential_vmap(_whitener)(objective, state.here.theta, state.logits, sample)
+        scheduled, memory = (since_first >= 0) & (late == 0) & ~paused, state.memory
+        stale = (self.sample is None) | hard | (memory.drift > STALE_DRIFT)
+        due = scheduled & stale & ~state.ended
 
-        due, memory = (since_first >= 0) & (late == 0) & ~paused, state.memory
+        @sequential_vmap  # In a grid, one run at a time, which bounds the memory.
+        def refresh(due: Array, old: Array, *arguments: Any) -> Array:
+            return jax.lax.cond(due, lambda: _whitener(*arguments), lambda: old)
+
+        arguments = due, memory.whitener, objective, state.here.theta, state.logits, sample
         memory = memory._replace(
-            whitener=jax.lax.cond(due, refresh, lambda: memory.whitener),
+            whitener=jax.lax.cond(scheduled, lambda: refresh(*arguments), lambda: memory.whitener),
             drift=jnp.where(due, 0, memory.drift),
             secants=memory.secants.forget_if(due),
         )

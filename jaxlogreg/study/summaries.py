@@ -1,5 +1,6 @@
 """The files that sum up a study. Each is made again from the stored runs by every `run`."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -35,8 +36,12 @@ def write_summaries(
         {"id": identity, "settings": run.fit.settings} | {k: getattr(run, k) for k in _ABOUT_A_RUN}
         for identity, run in zip(identities, results.runs, strict=True)
     ]
-    study = {key: getattr(results, key) for key in _ABOUT_THE_STUDY}
-    write_json(out / "results.json", study | {"runs": runs})
+    study = {key: getattr(results, key) for key in _ABOUT_THE_STUDY} | {"runs": runs}
+    write_json(out / "results.json", study | {"checksum": _checksum(study)})
+
+
+def _checksum(study: dict[str, Any]) -> str:
+    return hashlib.sha256(to_json(study, indent=None).encode()).hexdigest()
 
 
 def _remove_report(out: Path) -> None:
@@ -70,14 +75,13 @@ def read_results(directory: Path) -> Results:
     if not index.exists():
         raise ValueError(f"{directory} has no results yet; run its config again to finish it")
     stored = read_json(index)
-    try:
-        return Results(
-            runs=[_read_run(directory, run) for run in stored["runs"]],
-            picture=_read_picture(directory / "picture.npz"),
-            **{key: stored[key] for key in _ABOUT_THE_STUDY},
-        )
-    except (KeyError, TypeError):
-        raise ValueError(f"{index} is damaged; run its config again to mend it") from None
+    if not isinstance(stored, dict) or stored.pop("checksum", None) != _checksum(stored):
+        raise ValueError(f"{index} is damaged or edited; run its config again to mend it")
+    return Results(
+        runs=[_read_run(directory, run) for run in stored["runs"]],
+        picture=_read_picture(directory / "picture.npz"),
+        **{key: stored[key] for key in _ABOUT_THE_STUDY},
+    )
 
 
 def _read_run(directory: Path, stored: dict[str, Any]) -> RunRecord:
@@ -94,5 +98,8 @@ def _read_picture(path: Path) -> Picture | None:
     if not path.exists():
         return None
     arrays: dict[str, Any] = read_arrays(path)
-    arrays |= {key: tuple(arrays[key].tolist()) for key in ("names", "classes")}
-    return Picture(**arrays)
+    try:
+        arrays |= {key: tuple(arrays[key].tolist()) for key in ("names", "classes")}
+        return Picture(**arrays)
+    except (KeyError, TypeError):
+        raise ValueError(f"{path} is damaged") from None

@@ -92,6 +92,17 @@ def test_a_damaged_run_is_trained_again():
     assert ends(jaxlogreg.run("c.yaml")) == ends(first)
 
 
+@pytest.mark.parametrize(("old", "new"), [('"best": ', '"best": 9'), ('"runs"', '"rums"')])
+def test_a_damaged_index_is_refused_and_then_mended(old, new):
+    jaxlogreg.run("c.yaml")
+    index, best = OUT / "results.json", read_results(OUT).best
+    index.write_text(index.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=r"results\.json is damaged"):
+        read_results(OUT)
+    jaxlogreg.run("c.yaml")
+    assert read_results(OUT).best == best
+
+
 def test_a_disk_that_fills_at_any_write_loses_nothing(trained, monkeypatch):
     expected = ends(jaxlogreg.run("c.yaml", out="whole"))
     files = [path for path in Path("whole").rglob("*.*") if not path.name.startswith(".")]

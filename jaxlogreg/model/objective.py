@@ -30,6 +30,14 @@ class Evaluation(NamedTuple):
     validation_cost: Array | None
 
 
+class Score(NamedTuple):
+    """All that can be known at some logits without reading X."""
+
+    loss: Array  # the mean
+    by_logits: Array  # its derivative
+    validation_loss: Array | None
+
+
 class Split(NamedTuple):
     """Rows whose entry in `folds` equals `fold` are held out."""
 
@@ -92,10 +100,19 @@ class Objective:
 
     def evaluate(self, theta: Array, z: Array | None = None) -> Evaluation:
         """J and its gradient by autodiff, in one pass; in half a pass if `z` is theta's logits."""
-        computed, pull_back = jax.vjp(self.logits, theta)
-        loss, by_logits, validation = self.in_turn(Objective._score, computed if z is None else z)
-        gradient = pull_back(by_logits)[0] + jax.grad(self._ridge)(theta)
-        return Evaluation(theta, loss + self.penalty(theta), gradient, validation)
+        z = self.logits(theta) if z is None else z
+        return self.complete(theta, self.in_turn(Objective.score, z))
+
+    def score(self, z: Array) -> Score:
+        loss, by_logits = jax.value_and_grad(self.mean_loss)(z)
+        held_out = self.split and self.total(self.weighted_loss(z, self._weights(held_out=True)))
+        return Score(loss, by_logits, held_out)
+
+    def complete(self, theta: Array, score: Score) -> Evaluation:
+        """Carry the `score` of theta's logits back through X, and add the penalty."""
+        _, pull_back = jax.vjp(self.logits, theta)
+        gradient = pull_back(score.by_logits)[0] + jax.grad(self._ridge)(theta)
+        return Evaluation(theta, score.loss + self.penalty(theta), gradient, score.validation_loss)
 
     def in_turn(self, work: Callable[..., T], *arguments: Any) -> T:
         """`work(self, *arguments)`, which in a grid the runs may do one after another.
@@ -141,13 +158,6 @@ class Objective:
         """The largest magnitude in `x`, which has an entry for each row, over training rows."""
         largest = jnp.where(self.weights > 0, abs(x).T, 0).max()
         return jax.lax.pmax(largest, self.axis) if self.axis else largest
-
-    def _score(self, z: Array) -> tuple[Array, Array, Array | None]:
-        """The mean loss, its derivative by `z`, and the mean loss of any held-out rows."""
-        loss, by_logits = jax.value_and_grad(self.mean_loss)(z)
-        if self.split is None:
-            return loss, by_logits, None
-        return loss, by_logits, self.total(self.weighted_loss(z, self._weights(held_out=True)))
 
     def _weights(self, held_out: bool) -> Array:
         assert self.split

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlogreg.model.objective import Evaluation, Objective
+from jaxlogreg.model.objective import Evaluation, Objective, Score
 
 MAX_TRIALS = 30
 LONGEST_STEP = 100.0
@@ -23,6 +23,7 @@ class Search(NamedTuple):
     long: Trial  # the shortest that overshot
     trials: Array
     accepted: Array
+    score: Score  # at the latest trial
 
 
 def line_search(
@@ -33,38 +34,42 @@ def line_search(
     step_logits: Array,
     slope: Array,
     flatness: float,
-) -> tuple[Array, Array]:
+) -> tuple[Array, Score, Array]:
     """A length t at which J(theta + t * step) is lower, and has `flatness` of its `slope` or less.
 
-    Returns t, which is 0 if no lower J is found, and the most that `step` moves a logit. Trials are
-    placed by slopes, which still tell the way when J changes by less than its rounding error.
+    Returns t, which is 0 if no lower J is found, the score there, and the most that `step` moves a
+    logit. Trials are placed by slopes, which still tell the way when J changes by less than its
+    rounding error.
     """
     rounding = 16 * jnp.finfo(z.dtype).eps * abs(here.cost)
 
-    def along(t: Array) -> Array:
-        return objective.mean_loss(z + t * step_logits) + objective.penalty(here.theta + t * step)
-
     def attempt(search: Search) -> Search:
-        t = search.length
-        cost, slope_there = jax.jvp(along, (t,), (jnp.ones_like(t),))
-        lower = cost <= here.cost + 1e-4 * t * slope + rounding
+        given_up = (search.trials == MAX_TRIALS) | ~(slope < 0)
+        t = jnp.where(given_up, search.short.length, search.length)
+        score = objective.score(z + t * step_logits)
+        penalty, rise = jax.jvp(objective.penalty, (here.theta + t * step,), (step,))
+        slope_there = objective.total(jnp.vdot(score.by_logits, step_logits)) + rise
+
+        lower = score.loss + penalty <= here.cost + 1e-4 * t * slope + rounding
         flat = (abs(slope_there) <= flatness * abs(slope)) | (t >= LONGEST_STEP) & (slope_there < 0)
         is_short, trial = lower & (slope_there < 0), Trial(t, slope_there)
         short = Trial(*jnp.where(is_short, jnp.array(trial), jnp.array(search.short)))
         long = Trial(*jnp.where(is_short, jnp.array(search.long), jnp.array(trial)))
-        length = jnp.where(lower & flat, t, _next_length(search.short, short, long))
-        return Search(length, short, long, search.trials + 1, lower & flat)
+        accepted = lower & flat | given_up
+        length = jnp.where(accepted, t, _next_length(search.short, short, long))
+        return Search(length, short, long, search.trials + 1, accepted, score)
 
     # Where the loss is all but straight, Newton's step is absurdly long.
     speed = objective.largest(step_logits)
     first = jnp.minimum(1, 10 * (3 + objective.largest(z)) / speed)
     zero, infinity = jnp.zeros_like(slope), jnp.full_like(slope, jnp.inf)
+    blank = Score(here.cost, z, here.validation_cost)  # Only its shapes count.
     search = jax.lax.while_loop(
-        lambda search: ~search.accepted & (search.trials < MAX_TRIALS) & (slope < 0),
+        lambda search: ~search.accepted,
         attempt,
-        Search(first, Trial(zero, slope), Trial(infinity, zero), zero, jnp.array(False)),
+        Search(first, Trial(zero, slope), Trial(infinity, zero), zero, jnp.array(False), blank),
     )
-    return jnp.where(search.accepted, search.length, search.short.length), speed
+    return search.length, search.score, speed
 
 
 def _next_length(earlier: Trial, short: Trial, long: Trial) -> Array:

@@ -75,9 +75,10 @@ class Newton(Solver):
         step = objective.scaling.raw_step(direction)
         slope = jnp.where(state.ended, 0, gradient @ direction.ravel())
         step_logits = objective.logits(step)
-        t, speed = objective.in_turn(line_search, here, z, step, step_logits, slope, FLATNESS)
+        line = here, z, step, step_logits, slope
+        t, score, speed = objective.in_turn(line_search, *line, FLATNESS)
         z = z + t * step_logits
-        there = objective.evaluate(here.theta + t * step, z)
+        there = objective.complete(here.theta + t * step, score)
 
         following = _flat_gradient(objective, there)
         norm = abs(following).max()

@@ -44,10 +44,12 @@ class ProximalNewton(Solver):
         step_logits = objective.logits(step)
         predicted = (gradient * (end - start) + reach * (abs(end) - abs(start))).sum()
         predicted = jnp.where(state.ended, 0, predicted)
-        t, _ = line_search(objective, here, z, step, step_logits, predicted, flatness=jnp.inf)
+        t, score, _ = line_search(
+            objective, here, z, step, step_logits, predicted, flatness=jnp.inf
+        )
 
         z = z + t * step_logits
-        there = objective.evaluate(theta + t * step, z)
+        there = objective.complete(theta + t * step, score)
         norm = abs(objective.standard_gradient(there)).max()
         progress = made_progress(here, there, norm, state.memory)
         return State(

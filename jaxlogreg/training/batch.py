@@ -94,7 +94,8 @@ class Batch:
             loop.advance, self.form, *fixed, self.runs, idle, self.deck
         )
         self.compile_seconds += seconds
-        if self._start_seconds < 0.01 and self.width == 1 and not self.placement.mesh:
+        unused = self.program.step_seconds == np.inf
+        if unused and self._start_seconds < 0.01 and self.width == 1 and not self.placement.mesh:
             # A program's first call takes milliseconds longer, which would swamp so short a run.
             _, self._start_seconds = start.timed(*fixed, *starts)
             self.program.timed(*fixed, self.runs, idle, self.deck)

@@ -25,7 +25,7 @@ def survey(X: RowBlocks | jax.Array, weights: np.ndarray, intercept: bool, peers
     """Measure X. `weights` sum to 1 over all `peers`.
 
     Each pass measures from a guess, which keeps the digits of columns with large offsets. The first
-    guess comes from a few rows, and is nearly always close enough to need no second pass.
+    guess is a cheap one, and is nearly always close enough to need no second pass.
     """
     matrix = X.X if isinstance(X, RowBlocks) else X
     moments: Any = _host_moments if isinstance(X, RowBlocks) else _device_moments
@@ -47,11 +47,15 @@ def survey(X: RowBlocks | jax.Array, weights: np.ndarray, intercept: bool, peers
 
 
 def _guess(X: Any, intercept: bool) -> tuple[np.ndarray, np.ndarray]:
-    if sparse.issparse(X):
-        return np.zeros(X.shape[1]), np.ones(X.shape[1])
-    few = X[:: 1 + X.shape[0] // 500]
-    center = few.mean(axis=0) * intercept
-    scale = np.sqrt(np.asarray(((few - center) ** 2).mean(axis=0), float))
+    if sparse.issparse(X):  # A few rows would miss most columns.
+        even = np.full(X.shape[0], 1 / X.shape[0])
+        center = even @ X * intercept
+        variance = even @ _holding(X, X.data**2) - center**2
+    else:
+        few = X[:: 1 + X.shape[0] // 500]
+        center = few.mean(axis=0) * intercept
+        variance = ((few - center) ** 2).mean(axis=0)
+    scale = np.sqrt(np.asarray(variance, float))
     return np.nan_to_num(np.asarray(center, float)), np.where(scale > 1e-150, scale, 1)
 
 
@@ -84,10 +88,7 @@ def _dense_moments(
 
 @np.errstate(all="ignore")
 def _sparse_moments(X: Any, weights: np.ndarray, center: Any, inverse: Any) -> tuple[Any, ...]:
-    def holding(values: np.ndarray) -> Any:
-        return sparse.csr_array((values, X.indices, X.indptr), shape=X.shape)
-
-    stored, D = holding(np.ones(X.nnz)), holding(X.data - center[X.indices])
+    stored, D = _holding(X, np.ones(X.nnz)), _holding(X, X.data - center[X.indices])
     # Entries that are not stored are -center. In a full column their weight is only rounding.
     absent = weights.sum() - weights @ stored
     absent[absent < 1e-12 * weights.sum()] = 0
@@ -96,6 +97,10 @@ def _sparse_moments(X: Any, weights: np.ndarray, center: Any, inverse: Any) -> t
     empty_row = center**2 * inverse
     norms = D @ inverse + np.maximum(empty_row.sum() - stored @ empty_row, 0)
     return first, weights @ D + absent * center**2, norms
+
+
+def _holding(X: Any, values: np.ndarray) -> Any:
+    return sparse.csr_array((values, X.indices, X.indptr), shape=X.shape)
 
 
 @jax.jit

@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 from jaxlogreg.schema import SettingError
 from jaxlogreg.training.cluster import noticing_lost_peers
 
-CPU_BATCH_BYTES = 150_000_000
+CPU_BATCH_BYTES = 100_000_000
 
 
 def find_devices(device: str, shard: bool, X: Any = None) -> list[Any]:

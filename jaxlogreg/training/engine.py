@@ -71,9 +71,13 @@ class _Training:
         supervisor: Supervisor,
     ) -> None:
         self.problem = Problem(examples)
-        self.judge = Judge(self.problem, self._optimum)
         self.jobs, self.checkpoints, self.supervisor = jobs, checkpoints, supervisor
         self.done = 0
+
+    @property
+    def judge(self) -> Judge:
+        """Never stored: it refers back to us, and a cycle would keep X on the device."""
+        return Judge(self.problem, self._optimum)
 
     def fits(self) -> Iterator[tuple[int, Fit]]:
         for job in self.jobs:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,9 +31,10 @@ class Judge:
     def __init__(self, problem: Problem, optimum: Callable[[Job], np.ndarray]) -> None:
         self.problem, self.examples, self.optimum = problem, problem.examples, optimum
 
-    @cached_property
+    @property
     def names(self) -> tuple[str, ...]:
-        return self.examples.columns or tuple(f"x{j + 1}" for j in range(self.examples.X.shape[1]))
+        numbered = (f"x{j + 1}" for j in range(self.examples.X.shape[1]))
+        return self.examples.columns or self.problem.once("names", lambda: tuple(numbered))
 
     def fit(self, job: Job, entrant: Entrant, batch: Batch) -> Fit:
         point, history = entrant.point, History(**entrant.history())

@@ -1,3 +1,6 @@
+import gc
+
+import jax
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -105,6 +108,21 @@ def test_a_grid_is_split_to_fit_memory(widths, monkeypatch):
     assert set(widths) == {3}
     for member in fits:
         assert_same_run(member, fit(X, Y, **member.settings))
+
+
+@pytest.mark.parametrize("settings", [{}, {"folds": 3, "l2": 1}, {"optimizer": "lbfgs"}])
+def test_the_devices_are_freed_without_waiting_for_the_collector(settings):
+    def held():
+        return sum(array.nbytes for array in jax.live_arrays())
+
+    sweep(X, Y, **settings)
+    gc.disable()
+    try:
+        before = held()
+        sweep(X, Y, **settings)
+        assert held() <= before
+    finally:
+        gc.enable()
 
 
 class Shelf(dict):

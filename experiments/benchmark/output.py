@@ -68,13 +68,10 @@ def _table(header, lines):
 
 def figure(rows, path):
     figure = Figure(figsize=(6.5, 1.2 + 0.34 * len(rows)), layout="constrained")
-    axes, names = figure.subplots(), [row.workload for row in rows]
-    ratios, targets = [row.ratio for row in rows], [TARGETS[name] for name in names]
+    axes, names = figure.subplots(), [f"{row.workload}: {row.ratio:.1f}x" for row in rows]
+    ratios, targets = [row.ratio for row in rows], [TARGETS[row.workload] for row in rows]
     axes.barh(names, ratios, color="#0072B2", height=0.62, label="measured")
     axes.scatter(targets, names, marker="|", s=220, color="#D55E00", label="target", zorder=3)
-    for name, ratio, target in zip(names, ratios, targets, strict=True):
-        place = {"xytext": (6, 0), "textcoords": "offset points", "va": "center"}
-        axes.annotate(f"{ratio:.1f}x", (max(ratio, target), name), **place)
     axes.axvline(1, color="0.5", linewidth=0.8)
     axes.set(
         xlabel="fastest peer's time / jaxlogreg's time", xlim=(0, 1.15 * max(ratios + targets))

@@ -17,6 +17,7 @@ _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/. ])(\d\d?|[A-Za-z]{3,9})\3\d\d(\d\d)?"
     r"|[A-Za-z]{3,9} \d\d?, \d{4})([ T]\d\d?:.*)?"
 )
+_TRIMMINGS = re.compile(r"^\+|[.,]0*$")  # of a whole number
 
 
 @dataclass
@@ -127,6 +128,8 @@ def _categories(
     """Levels are sorted, numbers by value. In text declared categorical, NA is a level."""
     codes, found = cells.distinct(column)
     labels = [cells.meaning(cell, decimal) if numeric else cells.label(cell) for cell in found]
+    if numeric:
+        _refuse_merging(column.name, dict(zip(map(cells.label, found), labels, strict=True)), peers)
     own = set(labels) - ({""} if declared and not numeric else cells.GAPS)
     levels = sorted(set().union(*peers.gather(own)), key=_value if numeric else None)
     if len(levels) > MAX_LEVELS:
@@ -137,6 +140,18 @@ def _categories(
     places = {level: place for place, level in enumerate(levels)}
     recoded = np.array([places.get(text, -1) for text in labels])
     return pd.Categorical.from_codes(recoded[codes], pd.Index(levels, dtype="str"))
+
+
+def _refuse_merging(name: object, meanings: dict[str, str], peers: Peers) -> None:
+    """1 and 1.0 are one level, but codes such as 250.1 and 250.10, or 7 and 007, may be two."""
+    spellings: dict[str, str] = {}
+    for text, meaning in (pair for share in peers.gather(meanings) for pair in share.items()):
+        other = spellings.setdefault(meaning, text)
+        if _TRIMMINGS.sub("", folded(other)) != _TRIMMINGS.sub("", folded(text)):
+            raise ValueError(
+                f"column {quoted(name)}: {quoted(text)} and {quoted(other)} are one number, but "
+                "may be two codes; spell them alike, or put a letter before each code"
+            )
 
 
 def _value(level: str) -> tuple[float, str]:

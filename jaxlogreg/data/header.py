@@ -1,5 +1,6 @@
 """Which of a table's first rows names its columns, if any does."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from jaxlogreg.data.cells import GAPS, label, looks_numeric, number
 from jaxlogreg.data.names import folded
 
+_PROSE = re.compile(r"#+(\s|$)")  # unlike a cell such as #f00 or #12
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # such as #DIV/0! or #NAME?
 
 
@@ -35,7 +37,7 @@ class Clues(NamedTuple):
 
 def find_header(rows: list[Row], clues: Clues) -> Row | None:
     """The row with the expected names, else the first full row if it is unlike those below."""
-    usual = Counter(row.width for row in rows[::-1]).most_common(1)[0][0]
+    usual = _usual_width(rows)
     rows = [_uncommented(row, usual) for row in rows]
     full = [  # Titles and notes are narrower than the table.
         row
@@ -45,11 +47,23 @@ def find_header(rows: list[Row], clues: Clues) -> Row | None:
         or has_row_names(row, rows[index + 1 :])
     ]
     wanted = {folded(name) for name in clues.names}
-    named = next((row for row in [*full, *rows] if wanted and _names(row, wanted)), None)
+    naming = (row for row in [*full, *rows] if wanted and _names(row, wanted))
+    named = next((row for row in naming if not _is_data(row, full, wanted)), None)
     if named or clues.headerless:
         return named
     below = [row for row in rows if row.number > full[0].number]
     return full[0] if _is_header(full[0], below) else None
+
+
+def without_preamble(rows: list[Row]) -> list[Row]:
+    """The rows of a table with no header, from the first that is no comment."""
+    usual = _usual_width([row for row in rows if row.width])
+
+    def is_preamble(row: Row) -> bool:
+        unlike_data = row.width != usual or bool(_PROSE.match(label(row.cells[0])))
+        return not row.width or (row.is_comment and unlike_data)
+
+    return list(itertools.dropwhile(is_preamble, rows))
 
 
 def has_row_names(header: Row, below: list[Row]) -> bool:
@@ -60,6 +74,10 @@ def has_row_names(header: Row, below: list[Row]) -> bool:
     )
 
 
+def _usual_width(rows: list[Row]) -> int:
+    return Counter(row.width for row in rows[::-1]).most_common(1)[0][0]
+
+
 def _uncommented(row: Row, width: int) -> Row:
     """NumPy writes a # before the names."""
     return Row(row.number, row.cells[1:]) if row.cells[0] == "#" and row.width == width + 1 else row
@@ -68,6 +86,18 @@ def _uncommented(row: Row, width: int) -> Row:
 def _names(row: Row, wanted: set[str]) -> bool:
     found = wanted.intersection(map(folded, row.cells))
     return 2 * len(found) >= len(wanted) and not all(map(_numeric, found))
+
+
+def _is_data(row: Row, full: list[Row], wanted: set[str]) -> bool:
+    """Whether a wanted name is only a cell here, as `spam` is among labels. One sign is too few."""
+    places = [j for j, cell in enumerate(row.cells) if folded(cell) in wanted]
+    recurs = any(
+        other is not row and other.cells[j : j + 1] == row.cells[j : j + 1]
+        for other in full
+        for j in places[:1]
+    )
+    has_numbers = any(_numeric(label(cell)) for cell in row.cells)
+    return recurs + has_numbers + (row.number > full[0].number) > 1
 
 
 def _is_header(row: Row, below: list[Row]) -> bool:

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxlogreg.data.cells import label
-from jaxlogreg.data.header import Clues, Row, find_header, has_row_names
+from jaxlogreg.data.header import Clues, Row, find_header, has_row_names, without_preamble
 from jaxlogreg.data.limits import MAX_COLUMNS
 from jaxlogreg.data.names import folded, numbered
 from jaxlogreg.data.settings import Dialect
@@ -122,7 +122,7 @@ def _table(
         unnamed = has_row_names(header, [row for row in body if row.width])
         names = [""] * unnamed + [label(cell) for cell in header.cells[: header.width]]
     else:
-        body = list(itertools.dropwhile(lambda row: row.is_comment or not row.width, head))
+        body = without_preamble(head)
         names = [""] * max([1, *(row.width for row in body[:10])])
     cells = collect(_even(itertools.chain(body, rows), len(names)), len(names))
     return _named(cells, names, header)
@@ -174,7 +174,8 @@ def _objects(rows: Iterator[Row], width: int) -> pd.DataFrame:
 def _named(cells: pd.DataFrame, names: Sequence[str], header: Row | None) -> Table:
     """Name the columns, leaving out unnamed margins: empty ones, and row labels at the left."""
     if not header:
-        return Table(cells.set_axis(numbered(len(names)), axis=1), False, ("no header",))
+        start = [f"data from row {first}" for first in cells.index[:1] if first > 1]
+        return Table(cells.set_axis(numbered(len(names)), axis=1), False, ("no header", *start))
     kept = [j for j, name in enumerate(names) if name or (cells[j] != "").any()]
     notes = [f"names in row {header.number}"] * (header.number > 1)
     if len(kept) > 1 and not names[kept[0]] and cells[kept[0]].is_unique:

@@ -151,3 +151,31 @@ def test_the_digest_follows_the_content(read, shop):
 def test_table_settings_are_refused_for_libsvm(read):
     with pytest.raises(ValueError, match=r"data\.degree: is for tables"):
         read("1 1:2\n-1 2:1\n", degree=2)
+
+
+@pytest.mark.parametrize("codes", [("250.1", "250.10"), ("7", "007")])
+def test_codes_that_are_one_number_are_not_merged(read, shop, codes):
+    with pytest.raises(ValueError, match="one number, but may be two codes"):
+        read(shop.assign(town=[*codes, "3", "3"] * 10), categorical=["town"])
+
+
+def test_a_whole_number_is_one_level_with_or_without_its_point(read, shop):
+    dataset = read(shop.assign(town=["1", "1.0", "+1", "2"] * 10), categorical=["town"])
+    assert list(dataset.rows["town"].cat.categories) == ["1", "2"]
+
+
+@pytest.mark.parametrize("preamble", ["", "# a note\n", "#note\n", "# colour, size, y\n"])
+def test_first_rows_that_start_with_a_hash_are_data(read, preamble):
+    rows = [f"{colour},{i},{i % 2}" for i, colour in enumerate(["#f00"] * 4 + ["blue"] * 4)]
+    dataset = read(preamble + "\n".join(rows), header=False)
+    assert dataset.rows["x2"].tolist() == list(range(8))
+
+
+@pytest.mark.parametrize("label", ["no", "yes", "maybe"])
+def test_a_label_given_as_the_target_does_not_make_its_row_the_header(read, shop, label):
+    with pytest.raises(ValueError, match=f"there is no column '{label}'"):
+        read(with_cell(shop, "bought", "maybe"), target=label)
+
+
+def test_a_target_may_be_named_like_one_of_its_labels(read, shop):
+    assert len(read(shop.rename(columns={"bought": "yes"}), target="yes").targets) == 40

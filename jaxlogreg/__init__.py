@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from jaxlogreg.model.functions import cost, gradient, hypothesis
     from jaxlogreg.model.gradcheck import check_gradient
     from jaxlogreg.running import run
-    from jaxlogreg.study.saved_model import load
+    from jaxlogreg.study.predicting import load
     from jaxlogreg.training.api import fit, sweep
     from jaxlogreg.training.result import Fit
 
@@ -37,7 +37,7 @@ _HOMES = {
     "fit": "training.api",
     "gradient": "model.functions",
     "hypothesis": "model.functions",
-    "load": "study.saved_model",
+    "load": "study.predicting",
     "run": "running",
     "sweep": "training.api",
 }

@@ -1,8 +1,9 @@
 """The strictness that all settings share, and the error that says where one is wrong."""
 
 import difflib
+import inspect
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -37,6 +38,15 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {listed or 'nothing'}"
     return f"unknown {kind} {reprlib.repr(name)}; {advice}"
+
+
+def accepts(function: Callable[..., Any], *positional: Any, **named: Any) -> bool:
+    """Whether `function` could be called with such arguments."""
+    try:
+        inspect.signature(function).bind(*positional, **named)
+    except TypeError:
+        return False
+    return True
 
 
 def plain(value: Any) -> Any:
@@ -74,6 +84,8 @@ class Schema(BaseModel):
                 raise SettingError(fault["loc"], "is required") from None
             wanted = fault["msg"].removeprefix("Input ")
             problem = str(cause) if cause else f"{wanted}, not {reprlib.repr(fault['input'])}"
+            if isinstance(fault["input"], list) and fault["type"] in ("float_type", "int_type"):
+                problem += "; for several values write {grid: [a, b, ...]}"
             raise SettingError(fault["loc"], problem) from None
 
     @model_validator(mode="before")

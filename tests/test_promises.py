@@ -74,6 +74,12 @@ def test_what_a_fit_holds():
     assert " ".join(Status) == "converged max_steps stalled diverged separated interrupted"
 
 
+def test_what_a_loaded_model_offers():
+    model = jaxlogreg.load(Path(__file__).parent / "fixtures" / "model-format-1.json")
+    public = [name for name in dir(model) if not name.startswith("_")]
+    assert public == ["classes", "coefficients", "predict", "predict_proba"]
+
+
 def test_config_keys():
     assert " ".join(Settings.model_fields) == (
         "loss l2 l1 intercept max_steps epochs tol batch_size init record_every record_theta "

@@ -39,7 +39,7 @@ def gradcheck(
 ) -> None:
     """Check autodiff against the formula, or your own."""
     from jaxlogreg.report.text import printable
-    from jaxlogreg.schema import unknown
+    from jaxlogreg.schema import accepts, unknown
     from jaxlogreg.study.checking import check_gradients
     from jaxlogreg.study.config import read_config
     from jaxlogreg.study.plugins import load_plugins
@@ -55,6 +55,8 @@ def gradcheck(
         if gradient is not None and gradient not in plugins.functions:
             named = unknown("gradient", gradient, plugins.functions)
             raise ValueError(named if plugin else "--gradient needs its file: add --plugin FILE.py")
+        if gradient and not accepts(plugins.functions[gradient], "theta", "X", "y", l2=0):
+            raise ValueError(f"--gradient {gradient} should take (theta, X, y, *, l2)")
         checked = read_config(config or _DEFAULT_CONFIG, overrides or (), plugins)
         tasks = [task for point in checked.points for task in tasks_of(point)]
         with checked.locating():
@@ -63,7 +65,9 @@ def gradcheck(
     if as_json:
         print_json(worst.to_dict() | {"checks": [check.to_dict() for check in checks]})
     else:
-        print("\n".join(map(printable, "\n\n".join(map(str, checks)).split("\n"))))
+        losses = dict.fromkeys(point.described["loss"] for point in checked.points)
+        text = f"model.loss: {', '.join(losses)}\n" + "\n\n".join(map(str, checks))
+        print("\n".join(map(printable, text.split("\n"))))
     if not worst.passed:
         raise typer.Exit(FAILED)
 

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from jaxlogreg.study.saved_model import Predictions
     from jaxlogreg.study.single import Analysis
 
+_NOT_CSV = (".xlsx", ".xls", ".parquet", ".npy", ".npz", ".json", ".gz", ".bz2", ".xz", ".zip")
+
 Data = Annotated[
     str,
     typer.Argument(
@@ -95,10 +97,13 @@ def predict(
 ) -> None:
     """Apply a saved model, as CSV with a row for each row of DATA."""
     from jaxlogreg.study.files import write_atomically
-    from jaxlogreg.study.saved_model import load, predict_file
+    from jaxlogreg.study.predicting import predict_file
+    from jaxlogreg.study.saved_model import read_model
 
     _refuse_overwriting(out, [model, Path(data).expanduser()])
-    saved = load(model)
+    if out and out.suffix.lower() in _NOT_CSV:
+        raise ValueError(f"predictions are written as CSV; use --out {out.with_suffix('.csv')}")
+    saved = read_model(model)
     predictions = predict_file(saved, data, _dialect_changes(overrides or ()))
     labels = predictions.labels.tolist()
     if dropped := labels.count(None):

@@ -7,6 +7,7 @@ import numpy as np
 from rich.console import Console
 
 from jaxlogreg.data.names import some
+from jaxlogreg.model.losses import LOSSES
 from jaxlogreg.report import words
 from jaxlogreg.report.text import plain_table, print_line
 from jaxlogreg.study.results import term_names
@@ -113,6 +114,11 @@ def _notes(analysis: Analysis) -> Iterable[str]:
         yield f"Shown: the {LARGEST_TERMS} largest of {terms:,} terms. --json and --out give all."
     if analysis.fit.settings["l1"]:
         yield f"{np.count_nonzero(theta == 0):,} of {theta.size:,} coefficients are exactly zero."
+    if (loss := analysis.fit.settings["loss"]) not in LOSSES:
+        yield (
+            f"Probabilities, odds ratios and deviance take z as log odds, as the logistic loss "
+            f"does. They mislead unless {loss} does too."
+        )
     if analysis.no_inference:
         yield f"No standard errors: {analysis.no_inference}."
     elif analysis.inference and any(

@@ -35,10 +35,11 @@ class Size(NamedTuple):
         return rows * (p * p / 15 + 3 * p) + p**3 / 30
 
 
-def choose(size: Size, *, l1: bool) -> Solver:
+def choose(size: Size, *, l1: bool, exact: bool = False) -> Solver:
+    """An `exact` solver goes on past the promised gap, however large the problem."""
     if l1:
         return ProximalNewton() if size.coefficients <= MAX_L1_HESSIAN else Fista()
-    gap = PROMISED_GAP if size.rows * size.coefficients > LARGE else Newton.gap
+    gap = PROMISED_GAP if size.rows * size.coefficients > LARGE and not exact else Newton.gap
     if size.coefficients > MAX_HESSIAN:
         return Newton(first=None, period=0, gap=gap, sparsity=size.sparsity())
     affordable = int(size.rows * size.pass_time() / 2 / size.hessian_time(size.rows))

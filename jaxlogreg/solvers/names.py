@@ -15,6 +15,7 @@ from jaxlogreg.solvers.optax_solver import from_recipe
 from jaxlogreg.solvers.recipes import Plugins, Recipe, by_name, check_recipe, entry_of, parts
 
 MAX_NEWTON = 5_000  # coefficients; each Hessian takes 200 MB
+EXACT_AUTO = {"name": "auto", "exact": True}  # finds J*; no config can name it
 _PATH = ("optimizer",)
 
 
@@ -53,7 +54,7 @@ def check_optimizer(written: Any, plugins: Plugins, *, l1: bool, batches: bool) 
 def make_solver(recipe: Recipe, size: auto.Size, *, l1: bool) -> Solver:
     match own_name(recipe):
         case "auto":
-            return auto.choose(size, l1=l1)
+            return auto.choose(size, l1=l1, exact=recipe == EXACT_AUTO)
         case "gd":
             return GradientDescent(recipe.get("learning_rate"))
         case "fista":

@@ -42,6 +42,7 @@ class Optax(Solver):
     structure: Any = static()
     convention: tuple[str, ...] = static(default=())
     averages: bool = static(default=False)
+    trace: str = static(default="")  # of the user's own parts, so that a change in them compiles
 
     @property
     def answers_elsewhere(self) -> bool:
@@ -168,7 +169,7 @@ def _form(floats: tuple[Any, ...], structure: Any, values: _Unhashed) -> Optax:
         numbers, errors = tuple(values[i] for i in sorted(traced)), []
         for convention in _CONVENTIONS:
             try:
-                memory = jax.eval_shape(_one_step, Optax(numbers, leaves, structure, convention))
+                memory = jax.eval_shape(trial_step, Optax(numbers, leaves, structure, convention))
             except Exception as error:  # optax and plugins may raise anything
                 errors.append(error)
                 continue
@@ -190,7 +191,8 @@ def _form(floats: tuple[Any, ...], structure: Any, values: _Unhashed) -> Optax:
     return form
 
 
-def _one_step(solver: Optax) -> Memory:
+def trial_step(solver: Optax) -> Memory:
+    """A step on a toy cost, to be traced."""
     theta = jnp.zeros(3)
     memory = solver.start(theta, jax.random.PRNGKey(0))
     return solver.update(memory, Evaluation(theta, theta.sum(), theta, None), jnp.sum)[1]

@@ -16,7 +16,7 @@ def check_gradients(
 ) -> list[GradientCheck]:
     """A check for each data set and loss, at its largest `l2`, where a wrong penalty shows most."""
     chosen = {
-        (repr(task.data), task.settings.loss, task.settings.intercept): task
+        (repr(task.data), id(task.settings.loss), task.settings.intercept): task
         for task in sorted(tasks, key=lambda task: task.settings.l2)
     }
     return [_check(task, designs, gradient) for task in chosen.values()]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from jaxlogreg.data.settings import DataSettings
 from jaxlogreg.peers import Peers
 from jaxlogreg.schema import SettingError
+from jaxlogreg.solvers.names import EXACT_AUTO
 from jaxlogreg.study.checking import WrongGradient, check_gradients
 from jaxlogreg.study.config import Config, Setup
 from jaxlogreg.study.directory import RunStore, claimed
@@ -124,7 +125,9 @@ def _reference(task: Task) -> Task | None:
     if (settings := reference_settings(task.settings)) is None:
         return None
     split = {"folds": task.settings.folds, "seed": task.split.seed if task.split else 0}
-    return Task(task.data, settings.model_copy(update=split), task.fold)
+    return Task(
+        task.data, settings.model_copy(update={"optimizer": EXACT_AUTO, **split}), task.fold
+    )
 
 
 def _record(run: _Run, outcome: Outcome, objective: str, optimum: float | None) -> RunRecord:

@@ -10,14 +10,11 @@ import pandas as pd
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from jaxlogreg.data.cells import refuse_cells
-from jaxlogreg.data.dataset import Dataset, blaming, without_empty_rows
+from jaxlogreg.data.dataset import Dataset
 from jaxlogreg.data.encoding import Encoder
-from jaxlogreg.data.header import Clues
-from jaxlogreg.data.libsvm import SparseTable, columns_of
 from jaxlogreg.data.limits import MAX_COLUMNS
 from jaxlogreg.data.names import numbered, quoted
 from jaxlogreg.data.settings import DataSettings, Dialect, Label, Missing
-from jaxlogreg.data.sources import read_source
 from jaxlogreg.schema import Count, Flag, Number, Schema, SettingError
 from jaxlogreg.study.files import read_json, write_json
 from jaxlogreg.training.labels import MAX_CLASSES
@@ -34,7 +31,7 @@ class Predictions(NamedTuple):
 
 
 class SavedModel(Schema):
-    """What `load` gives: `predict` and `predict_proba` take a DataFrame of raw columns."""
+    """What `model.json` holds."""
 
     target: str
     labels: Annotated[list[Label], Field(min_length=2, max_length=MAX_CLASSES)]
@@ -99,20 +96,7 @@ class SavedModel(Schema):
         content["encoder"] = self.encoder.model_dump(exclude_defaults=True)
         write_json(path, {"format": FORMAT, "version": VERSION} | content)
 
-    @property
-    def classes(self) -> np.ndarray:
-        """The labels, in the order of `predict_proba`'s columns. Of two, the last is positive."""
-        return np.array(self.labels)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The likeliest of `classes` for each row."""
-        return self._predictions(X, self.dialect.decimal).labels
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each of `classes`: `(m, k)`, also for k = 2."""
-        return self._predictions(X, self.dialect.decimal).probabilities
-
-    def _predictions(self, rows: Any, decimal: str | None, blank: Any = False) -> Predictions:
+    def predictions(self, rows: Any, decimal: str | None, blank: Any = False) -> Predictions:
         """Rows that are `blank` in a file are no error: they keep the output aligned with it."""
         X, gaps = self.encoder.transform_with_gaps(self._with_names(rows), decimal=decimal)
         if self.missing == "error":
@@ -124,7 +108,7 @@ class SavedModel(Schema):
         if not np.isfinite(z).all():
             row = gaps.index[np.argwhere(~np.isfinite(z))[0, 0]]
             raise ValueError(f"row {row}: the values are too large to predict from")
-        labels, probabilities = self.classes[likeliest(z)], class_probabilities(z)
+        labels, probabilities = np.array(self.labels)[likeliest(z)], class_probabilities(z)
         if (dropped := gaps.to_numpy(bool).any(axis=1)).any():
             labels = labels.astype(object)
             labels[dropped], probabilities[dropped] = None, np.nan
@@ -155,15 +139,8 @@ class SavedModel(Schema):
             )
         return pd.DataFrame(rows).set_axis(by_width[rows.shape[1]], axis=1)
 
-    def __repr__(self) -> str:
-        terms = len(self.encoder.terms)
-        return f"SavedModel(target={self.target!r}, classes={self.labels}, terms={terms:,})"
 
-    __str__ = __repr__
-
-
-def load(path: str | os.PathLike[str]) -> SavedModel:
-    """Open a `model.json`. The file is data only: nothing in it is ever run."""
+def read_model(path: str | os.PathLike[str]) -> SavedModel:
     try:
         content = read_json(Path(path))
     except OSError as error:
@@ -182,25 +159,3 @@ def load(path: str | os.PathLike[str]) -> SavedModel:
         return SavedModel.parse(content)
     except SettingError as error:
         raise ValueError(f"{path} is damaged: {error}") from None
-
-
-def predict_file(model: SavedModel, source: str, changes: dict[str, Any]) -> Predictions:
-    """Read `source` as the training file was read, but for `changes` to its dialect.
-
-    The header is looked for afresh, as the row that names the model's features.
-    """
-    dialect = Dialect.parse(dict(model.dialect) | {"header": None} | changes)
-    encoder = model.encoder
-    names = [feature.name for feature in encoder.features]
-    with blaming(source):
-        table = read_source(source, dialect, Clues(names, model.unnamed_width is not None))
-        if isinstance(table, SparseTable):
-            if not encoder.indices:
-                raise ValueError("this is a LIBSVM file, and the model was trained on a table")
-            rows = columns_of(table.matrix, encoder.indices.first, encoder.indices.count)
-            return model._predictions(rows, None)
-        filled = without_empty_rows(table.cells).index
-        rows = table.cells[table.cells.index <= max(filled[-1:], default=0)]
-        if not table.named and model.unnamed_width:
-            rows = rows.set_axis(range(rows.shape[1]), axis=1)
-        return model._predictions(rows, dialect.decimal, blank=~rows.index.isin(filled))

@@ -9,7 +9,6 @@ from jaxlogreg.data.dataset import Dataset, load_dataset
 from jaxlogreg.data.encoding import Encoder
 from jaxlogreg.data.settings import DataSettings
 from jaxlogreg.peers import ALONE, Peers
-from jaxlogreg.schema import SettingError
 from jaxlogreg.study.config import Setup
 from jaxlogreg.training.examples import Examples
 from jaxlogreg.training.problem import Job
@@ -71,10 +70,6 @@ class Design:
             return np.zeros(len(self.dataset.targets), bool)
         return self.folds == fold
 
-    def theta_shape(self, intercept: bool) -> tuple[int, ...]:
-        terms, classes = len(self.encoder.terms) + intercept, len(self.dataset.classes)
-        return (terms,) if classes == 2 else (terms, classes)
-
 
 @dataclass
 class Designs:
@@ -97,8 +92,10 @@ class Designs:
             design = self._learn(task)
             alike = (other for other in siblings.values() if other.encoder == design.encoder)
             siblings[task.fold] = next(alike, design)
-        _check_start(task.settings, siblings[task.fold])
-        return siblings[task.fold]
+        design = siblings[task.fold]
+        shape = task.settings.theta_shape(len(design.encoder.terms), len(design.dataset.classes))
+        task.settings.check_init(shape, ("train", "init"))
+        return design
 
     def _learn(self, task: Task) -> Design:
         dataset, folds = self.dataset(task.data), self._folds(task)
@@ -126,11 +123,3 @@ def job_of(task: Task, design: Design) -> Job:
         return Job(task.settings, task.fold)
     start = design.encoder.to_training_units(np.array(task.settings.init))
     return Job(task.settings.model_copy(update={"init": start.tolist()}), task.fold)
-
-
-def _check_start(settings: Settings, design: Design) -> None:
-    wanted = design.theta_shape(settings.intercept)
-    if settings.init is not None and np.shape(settings.init) != wanted:
-        order = "the intercept, then each term" if settings.intercept else "each term"
-        problem = f"should have shape {wanted}, for {order}, not {np.shape(settings.init)}"
-        raise SettingError(("train", "init"), problem)

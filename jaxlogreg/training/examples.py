@@ -34,7 +34,7 @@ def check_examples(X: Any, y: Any, weights: Any, peers: Peers = ALONE) -> Exampl
         raise ValueError(f"X has {rows:,} rows, and y has {len(targets):,}")
     if weights is not None:
         try:
-            weights = np.asarray(weights, dtype=float)
+            weights = np.asarray(_unmasked(weights), dtype=float)
         except (TypeError, ValueError):
             raise ValueError("weights should be numbers, one for each row") from None
         if weights.shape != (rows,):
@@ -59,25 +59,31 @@ def as_matrix(X: Any, order: tuple[str, ...] | None = None) -> tuple[Any, tuple[
             if absent := [name for name in order if name not in columns]:
                 raise ValueError(f"X lacks the column {absent[0]!r}")
             X, columns = X[[X.columns[columns.index(name)] for name in order]], order
-    if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(float), np.nan)
     if not (sparse.issparse(X) or hasattr(X, "sharding")):
-        X = np.asarray(X)
+        X = np.asarray(_unmasked(X))
     if X.ndim != 2:
-        raise ValueError(f"X should have shape (m, n), not {X.shape}; one feature is X[:, None]")
+        remedy = "reshape one feature to (-1, 1), or one row to (1, -1)"
+        raise ValueError(f"X should have shape (m, n), not {X.shape}; {remedy}")
     if X.dtype.kind in "cmM":
         raise ValueError(f"X should hold real numbers, not {X.dtype}")
     if X.dtype not in (np.float32, np.float64):
         try:
             X = X.astype(float)
         except (TypeError, ValueError) as error:
-            raise ValueError(f"X should hold numbers only, with no gaps: {error}") from None
+            raise ValueError(
+                f"X should hold numbers only, with no gaps: {error}. Encode text columns, as "
+                "pandas.get_dummies does, or give the file to `jaxlogreg fit`"
+            ) from None
     if sparse.issparse(X):
         X = sparse.csr_array(X)
         if not X.has_canonical_format:
             X = X.copy()
             X.sum_duplicates()
     return X, columns
+
+
+def _unmasked(values: Any) -> Any:
+    return np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values
 
 
 def refuse_non_finite(X: Any) -> None:

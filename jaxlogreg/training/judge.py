@@ -1,13 +1,13 @@
 """From a run that has ended to its `Fit`, with what its data reveals: separation, collinearity."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from jaxlogreg.model.collinearity import Collinear, find_collinear
-from jaxlogreg.model.losses import logistic
+from jaxlogreg.model.losses import LOSSES, logistic
 from jaxlogreg.model.separation import Separation, find_separation
 from jaxlogreg.solvers.names import cautions
 from jaxlogreg.training.batch import Batch
@@ -16,7 +16,13 @@ from jaxlogreg.training.entrant import Entrant
 from jaxlogreg.training.loop import Code
 from jaxlogreg.training.problem import Job, Problem
 from jaxlogreg.training.result import NOTE, Fit, History, Status
-from jaxlogreg.training.verdicts import about_collinearity, about_separation, verdict
+from jaxlogreg.training.verdicts import (
+    EMPTY_CLASS,
+    UNPROVEN,
+    about_collinearity,
+    about_separation,
+    verdict,
+)
 
 SMALL = 50_000  # m x coefficients; here a linear program finds separation sooner than a fit does
 
@@ -70,9 +76,14 @@ class Judge:
         )
 
     def separation(self, job: Job, optimum: np.ndarray | None = None) -> Separation | None:
-        settings, examples = job.settings, self.examples
-        if settings.l1 or settings.l2 or settings.loss is not logistic:
+        """Why a job has no finite optimum. Of a user's loss, that cannot be known."""
+        return self._separation(job, optimum) if job.settings.loss in LOSSES.values() else None
+
+    def _separation(self, job: Job, optimum: np.ndarray | None = None) -> Separation | None:
+        settings, examples = job.settings.model_copy(update={"loss": logistic}), self.examples
+        if settings.l1 or settings.l2:
             return None
+        job = Job(settings, job.fold)
         large = self.problem.rows * self.problem.size(settings).coefficients > SMALL
         return self.problem.once(
             ("separation", job.fold, settings.intercept),
@@ -96,9 +107,30 @@ class Judge:
         if status != Status.DIVERGED and (found := self.separation(job, theta if tight else None)):
             status, message = Status.SEPARATED, about_separation(found, self.names)
         notes = cautions(settings.optimizer, matrix=theta.ndim == 2, batches=batches)
+        if status == Status.CONVERGED:
+            notes += self._doubts(job, entrant)
         if redundant := self._collinear(job):
             notes.append(about_collinearity(redundant, self.names))
         return status, NOTE.join([message, *notes])
+
+    def _doubts(self, job: Job, entrant: Entrant) -> Iterator[str]:
+        """Why a small gradient may be no optimum."""
+        if entrant.member.trusts_solver and entrant.code == Code.RUNNING:
+            yield UNPROVEN
+        if job.settings.loss not in LOSSES.values() and (found := self._separation(job)):
+            yield about_separation(found, self.names, certain=False)
+        elif job.settings.intercept and self._lacks_a_class(job.fold):
+            yield EMPTY_CLASS
+
+    def _lacks_a_class(self, fold: int | None) -> bool:
+        def find() -> bool:
+            y, k, weights = self.examples.targets, len(self.examples.classes), self._weights(fold)
+            if weights is None:
+                return False
+            totals = np.bincount(y, weights, k) if k > 2 else np.array([1 - y, y]) @ weights
+            return not self.examples.peers.sum(totals).all()
+
+        return self.problem.once(("lacks a class", fold), find)
 
     def _collinear(self, job: Job) -> Collinear | None:
         intercept, X, peers = job.settings.intercept, self.examples.X, self.examples.peers

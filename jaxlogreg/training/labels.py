@@ -1,5 +1,6 @@
 """From the user's labels to the numbers that a loss takes."""
 
+from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,15 @@ def encode_labels(y: Any, peers: Peers = ALONE) -> tuple[np.ndarray, np.ndarray]
     if labels.ndim != 1:
         raise ValueError(f"y should have shape (m,), a label for each row, not {labels.shape}")
     try:
-        missing = labels != labels
+        # NumPy turns a NaN in a list of text into "nan", and forgets a mask.
+        given = np.array(y, object) if isinstance(y, list | tuple) else labels
+        missing = (given != given) | (isinstance(y, np.ma.MaskedArray) and y.mask)
         classes = np.unique(np.concatenate(peers.gather(_distinct(labels))))
     except TypeError:
         raise ValueError("y has missing labels, or mixes text with numbers") from None
     if missing.any():
         raise ValueError(f"y[{missing.argmax()}] is missing; drop that row")
-    if classes.dtype == object and isinstance(classes[0], float):
+    if classes.dtype == object and any(map(_may_be_fraction, classes)):
         return encode_labels(labels.astype(float), peers)
     if classes.dtype.kind == "f" and (np.isinf(classes) | (classes != classes.round())).any():
         if classes[0] < 0 or classes[-1] > 1:
@@ -41,6 +44,10 @@ def encode_labels(y: Any, peers: Peers = ALONE) -> tuple[np.ndarray, np.ndarray]
     if len(classes) == 2:
         return (labels == classes[1]).astype(float), classes
     return np.searchsorted(classes, labels).astype(np.int32), classes
+
+
+def _may_be_fraction(label: Any) -> bool:
+    return isinstance(label, Number) and not isinstance(label, Integral)
 
 
 def _distinct(labels: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from jaxlogreg.training.examples import Examples
 from jaxlogreg.training.loop import Form, Member
 from jaxlogreg.training.placement import Needs, Placement
 from jaxlogreg.training.settings import Settings
+from jaxlogreg.training.user_code import stamped_loss, stamped_solver
 
 
 class Job(NamedTuple):
@@ -36,8 +37,7 @@ class Problem:
         settings, shape = job.settings, self._shape(job.settings)
         if not shape[0]:
             raise ValueError("X has no columns, and there is no intercept")
-        if settings.init is not None and (given := np.shape(settings.init)) != shape:
-            raise SettingError(("init",), f"should have shape {shape}, not {given}")
+        settings.check_init(shape, ("init",))
         rateless = settings.optimizer.get("learning_rate") is None
         if own_name(settings.optimizer) == "gd" and rateless and settings.loss is not logistic:
             example = "write {name: gd, learning_rate: 0.1}"
@@ -53,8 +53,14 @@ class Problem:
         where = settings.dtype, settings.device, settings.shard
         needs = Needs(*where, settings.intercept, bool(size), hessians)
         placement = self.once(needs, lambda: Placement(self.examples, needs))
+        loss = self.once(
+            ("loss", id(settings.loss), settings.dtype),
+            lambda: stamped_loss(
+                settings.loss, placement.rows_each, len(self.examples.classes), settings.dtype
+            ),
+        )
         form = Form(
-            loss=settings.loss,
+            loss=loss,
             intercept=settings.intercept,
             batch_size=size,
             record_theta=settings.record_theta,
@@ -74,7 +80,7 @@ class Problem:
         estimate_is_sound = settings.loss is logistic and settings.dtype == "float64"
         trusted = solver.estimates_gap and estimate_is_sound and settings.tol is None
         member = Member(
-            solver=solver,
+            solver=stamped_solver(solver, self.once),
             l2=number(settings.l2),
             l1=number(settings.l1),
             tol=-1.0 if endless or trusted else settings.tolerance,
@@ -129,5 +135,4 @@ class Problem:
         return self.once(("rows", fold), lambda: int(peers.sum(np.sum(folds != fold))))
 
     def _shape(self, settings: Settings) -> tuple[int, ...]:
-        k = len(self.examples.classes)
-        return (self.examples.X.shape[1] + settings.intercept, *[k] * (k > 2))
+        return settings.theta_shape(self.examples.X.shape[1], len(self.examples.classes))

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-NOTE = " Note: "  # in a message, precedes each remark that is not about how the run ended
+# In a message, precedes each remark that is not about how the run ended. Stored runs hold it too.
+NOTE = " Note: "
 
 
 class Status(StrEnum):

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from jaxlogreg.model.losses import LOSSES
-from jaxlogreg.schema import Count, Flag, Number, Schema, SettingError, unknown
+from jaxlogreg.schema import Count, Flag, KeyPath, Number, Schema, SettingError, accepts, unknown
 from jaxlogreg.solvers.names import check_optimizer
 from jaxlogreg.solvers.recipes import Plugins, by_name
 
@@ -69,17 +69,31 @@ class Settings(TrainSettings, ModelSettings):
         """The settings as plain data, with functions by name."""
         return by_name({"optimizer": self.optimizer} | dict(self))
 
+    def theta_shape(self, terms: int, classes: int) -> tuple[int, ...]:
+        return (terms + self.intercept, *[classes] * (classes > 2))
+
+    def check_init(self, shape: tuple[int, ...], path: KeyPath) -> None:
+        if self.init is not None and (given := np.shape(self.init)) != shape:
+            order = "the intercept, then each term" if self.intercept else "each term"
+            raise SettingError(path, f"should have shape {shape}, for {order}, not {given}")
+
 
 def resolve(values: Mapping[str, Any], plugins: Plugins | None = None) -> Settings:
     """Check flat `values`, and look up the loss and the optimizer among ours and `plugins`.
 
     Raises a `SettingError` whose path starts at a key of `values`.
     """
+    if "learning_rate" in values:
+        example = '{"name": "adam", "learning_rate": 0.1}'
+        raise SettingError(("learning_rate",), f"belongs to the optimizer, as in {example}")
     settings, plugins = Settings.parse(values), plugins or {}
     losses = {**plugins, **LOSSES}
     loss = losses.get(settings.loss) if isinstance(settings.loss, str) else settings.loss
     if not callable(loss):
-        raise SettingError(("loss",), unknown("loss", settings.loss, losses))
+        own = "" if plugins else " (your own needs --plugin FILE.py, or in Python a function)"
+        raise SettingError(("loss",), unknown("loss", settings.loss, losses) + own)
+    if not accepts(loss, "z", "y"):
+        raise SettingError(("loss",), f"{by_name(loss)} should take two arguments, (z, y)")
     optimizer = check_optimizer(
         settings.optimizer, plugins, l1=settings.l1 > 0, batches=settings.batch_size is not None
     )

@@ -12,6 +12,11 @@ from jaxlogreg.training.result import Status
 from jaxlogreg.training.settings import Settings
 
 DIVERGENCE = 10  # J ends above this many times its start
+UNPROVEN = (
+    "The budget ended before J was shown to be within 1e-9 of its minimum. "
+    "Raise max_steps, or look for extreme values in the columns."
+)
+EMPTY_CLASS = "A class has no weight in the training rows, so the intercept has no finite optimum."
 
 
 def verdict(
@@ -52,14 +57,14 @@ def _smooth(settings: Settings) -> str:
     )
 
 
-def about_separation(found: Separation, names: Sequence[str]) -> str:
+def about_separation(found: Separation, names: Sequence[str], *, certain: bool = True) -> str:
+    claim = "No finite optimum exists" if certain else "This loss may have no finite optimum"
     if not found.columns:
-        return "No finite optimum exists: a class has no weight in the training rows."
+        return f"{claim}: a class has no weight in the training rows."
     kind = "completely" if found.complete else "quasi-completely"
     return (
-        f"No finite optimum exists: the classes are {kind} separated by "
-        f"{_listed(found.columns, names)}, so coefficients grow without limit. "
-        "Add a penalty, such as l2 = 1e-3."
+        f"{claim}: the classes are {kind} separated by {_listed(found.columns, names)}"
+        f"{', so coefficients grow without limit' * certain}. Add a penalty, such as l2 = 1e-3."
     )
 
 

@@ -162,3 +162,13 @@ def test_ngs_second_exercise(public_data, tmp_path, capsys):
     assert main(["run", str(config), f"model.l2={1 / 118}", "--json", f"--out={tmp_path}/o"]) == 0
     (run,) = strict_json(capsys.readouterr().out)["runs"]
     assert round(run["accuracy"], 3) == 0.831
+
+
+def test_a_gradient_of_other_arguments_is_bad_input_and_no_failed_check(call):
+    code, _, error = call("gradcheck --plugin p.py --gradient broken")
+    assert code == 2
+    assert "should take (theta, X, y, *, l2)" in error
+
+
+def test_a_check_names_the_loss_that_it_used(call):
+    assert call("gradcheck --plugin p.py --gradient right")[1].startswith("model.loss: logistic")

@@ -195,3 +195,23 @@ def test_out_writes_through_a_link_and_never_replaces_a_pipe(command, tmp_path):
     assert command("predict", "m.json", "table.csv", "--out", "pipe")[0] == 2
     assert link.is_symlink()
     assert pipe.is_fifo()
+
+
+def test_predict_says_what_to_change(command, fit):
+    rows = [(x, i % 3, y) for i, (x, y) in enumerate(T8)]
+    write("x w y", rows, delimiter=";")
+    write("x w y", rows, "commas.csv")
+    fit("data.decimal=,", "model.l2=1", "--out", "m.json")
+    assert "data.separator=, data.decimal=." in command("predict", "m.json", "commas.csv")[2]
+    assert command("predict", "m.json", "commas.csv", "data.separator=,", "data.decimal=.")[0] == 0
+    code, _, error = command("predict", "m.json", "table.csv", "--out", "p.xlsx")
+    assert (code, os.path.exists("p.xlsx")) == (2, False)
+    assert "--out p.csv" in error
+
+
+def test_a_users_loss_comes_with_a_caution_about_probabilities(command, tmp_path):
+    write("x y", T8)
+    plugin = "import jax.numpy as jnp\ndef boost(z, y): return jnp.exp((1 - 2 * y) * z)"
+    (tmp_path / "p.py").write_text(plugin)
+    _, out, _ = command("fit", "table.csv", "--plugin", "p.py", "model.loss=boost")
+    assert "take z as log odds" in out

@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxlogreg
 from jaxlogreg.model.losses import logistic
+from jaxlogreg.solvers import auto
 from jaxlogreg.study import runner, trainer
 from jaxlogreg.study.summaries import read_results
 
@@ -84,7 +85,7 @@ def test_folds_with_equal_encoders_are_trained_in_one_call(study, monkeypatch):
         trainer, "train", lambda rows, jobs, **kw: calls.append(jobs) or train(rows, jobs, **kw)
     )
     study("data.standardize=false", "train.folds=3")
-    assert [job.fold for job in calls[0]] == [0, 1, 2]
+    assert [job.fold for job in calls[0]] == [0, 1, 2] * 2  # for J*, then the runs
 
 
 def test_the_start_and_the_history_are_in_the_files_units(study, table):
@@ -169,3 +170,10 @@ def test_functions_in_a_mapping_are_told_apart_and_never_reused(study):
     others = study(model={"loss": {"grid": losses}}, **sections).runs
     assert [run.fit.cost / np.log(2) for run in (first, *others)] == pytest.approx([1, 2, 4])
     assert first.gap is first.optimum is None
+
+
+def test_the_optimum_is_exact_also_where_auto_would_stop_at_its_promise(study, monkeypatch):
+    monkeypatch.setattr(auto, "LARGE", 0)
+    monkeypatch.setattr(auto, "PROMISED_GAP", 1e-2)
+    rough, exact = study(optimizer={"grid": ["auto", "newton"]}).runs
+    assert abs(exact.gap) < 1e-15 < 1e-12 < rough.gap

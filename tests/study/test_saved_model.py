@@ -15,7 +15,8 @@ import jaxlogreg
 from jaxlogreg.data.dataset import load_dataset
 from jaxlogreg.data.encoding import Encoder
 from jaxlogreg.data.settings import DataSettings
-from jaxlogreg.study.saved_model import SavedModel, predict_file
+from jaxlogreg.study.predicting import predict_file
+from jaxlogreg.study.saved_model import SavedModel
 from jaxlogreg.training.result import Fit, Status
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "model-format-1.json"
@@ -66,7 +67,7 @@ def saved(tmp_path):
 def apply(tmp_path):
     def apply(model, content, **changes):
         (tmp_path / "new").write_text(content, encoding="utf-8")
-        return predict_file(model, str(tmp_path / "new"), changes).probabilities
+        return predict_file(model._saved, str(tmp_path / "new"), changes).probabilities
 
     return apply
 

@@ -170,22 +170,6 @@ def test_a_fit_pickles_and_repeats_from_its_settings(t8):
     np.testing.assert_array_equal(fit(*t8, **result.settings).theta, result.theta)
 
 
-@pytest.mark.parametrize("optimizer", [gd, lambda rate: {"name": "adam", "learning_rate": rate}])
-def test_new_numbers_do_not_compile_again(optimizer):
-    traces = []
-
-    def counted(z, y):
-        traces.append(z.shape)
-        return jnp.logaddexp(0, z) - y * z
-
-    first = fit(*problem(seed=1), optimizer=optimizer(0.1), loss=counted, max_steps=5)
-    seen = len(traces)
-    second = fit(*problem(seed=2), optimizer=optimizer(1), loss=counted, max_steps=70, l2=1, seed=3)
-    assert 0 < seen == len(traces)
-    assert (first.steps, first.settings["loss"]) == (5, "counted")
-    assert second.cost == pytest.approx(numpy_cost(second.theta, *problem(seed=2), l2=1))
-
-
 def test_a_row_of_weight_zero_cannot_overflow_a_users_loss(t8):
     X, y = np.vstack([t8[0], [[1e6]]]), [*t8[1], 0]
     options = {"loss": lambda z, y: jnp.exp((1 - 2 * y) * z), "optimizer": gd(0.5)}
@@ -283,3 +267,41 @@ def test_importing_the_package_loads_nothing_heavy():
     heavy = "{'jax', 'pandas', 'sklearn', 'matplotlib'}"
     code = f"import sys, jaxlogreg; assert not {heavy} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("y", "weights", "complaint"),
+    [
+        (["no", "yes", np.nan, "yes"], None, r"y\[2\] is missing"),
+        (np.ma.masked_equal([0, -9, 1, 1], -9), None, r"y\[1\] is missing"),
+        (np.array([0, 2.5, 7, 0], object), None, "y is continuous"),
+        ([0, 1, 0, 1], np.ma.masked_equal([1, 1, 1, 9], 9), r"weights\[3\] is nan"),
+    ],
+)
+def test_gaps_and_measurements_never_become_classes(y, weights, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        fit(np.arange(4.0)[:, None], y, weights=weights)
+
+
+def test_fractions_may_be_python_objects(t8):
+    y = np.array([0, 0.25, 0.25, 0.5, 1, 0.75, 0.75, 0.5], object)
+    np.testing.assert_allclose(fit(t8[0], y).theta, T8, rtol=1e-8)
+
+
+def test_separation_is_named_whatever_the_loss(t8):
+    X, y = t8[0], t8[0][:, 0]
+    assert fit(X, y, loss="squared").status == "separated"
+    own = fit(X, y, loss=lambda z, y: jnp.logaddexp(0, z) - y * z)
+    assert "may have no finite optimum: the classes are completely separated by x1" in own.message
+
+
+def test_no_penalty_bounds_the_intercept_of_a_class_without_weight():
+    X, y = problem(classes=3)
+    assert "no finite optimum" in fit(X, y, weights=y < 2, l2=0.1).message
+    assert "Note" not in fit(X, y, weights=1 + y, l2=0.1).message
+
+
+def test_auto_says_when_a_small_gradient_proves_nothing():
+    X, y = problem()
+    X[0, 0] = 1e11 * np.sign(fit(X, y).theta[1]) * (2 * y[0] - 1)
+    assert "before J was shown to be within 1e-9" in fit(X, y, l1=1e-3, max_steps=100).message

@@ -1,0 +1,76 @@
+"""The user's functions are taken as they are at each call, and compile only when they change."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from jaxlogreg import fit, sweep
+from tests.problems import numpy_cost, problem
+
+GD = {"name": "gd", "learning_rate": 0.5}
+
+
+@dataclass
+class Weighted:
+    """Unhashable, and free to change."""
+
+    positive: float | np.ndarray
+
+    def __call__(self, z, y):
+        return (1 - y + jnp.mean(self.positive) * y) * (jnp.logaddexp(0, z) - y * z)
+
+
+@pytest.mark.parametrize("optimizer", ["auto", GD])
+@pytest.mark.parametrize("like", [1.0, np.ones(500), jnp.ones(500)], ids=["float", "numpy", "jax"])
+def test_a_loss_that_has_changed_trains_as_it_now_is(t8, optimizer, like):
+    loss = Weighted(like)
+    fit(*t8, loss=loss, optimizer=optimizer)
+    loss.positive = 3 * like
+    result = fit(*t8, loss=loss, optimizer=optimizer)
+    np.testing.assert_allclose(result.theta, [0, 2 * np.log(3)], atol=1e-6)  # odds 3/3 and 9/1
+
+
+@pytest.mark.parametrize("ready_made", [False, True])
+def test_an_optimizer_that_has_changed_trains_as_it_now_is(t8, ready_made):
+    def mine():
+        return optax.sgd(lambda count: rate)
+
+    optimizer = mine() if ready_made else {"name": mine}
+    for rate in (1.0, 2.0):
+        result = fit(*t8, optimizer=optimizer, max_steps=1)
+        np.testing.assert_allclose(result.theta, [0, rate / 8], atol=1e-15)
+
+
+@pytest.mark.parametrize("name", ["gd", "adam", lambda learning_rate: optax.adam(learning_rate)])
+def test_new_numbers_do_not_compile_again(name, caplog):
+    def mine(z, y):
+        return jnp.logaddexp(0, z) - y * z
+
+    def train(rate, seed, **settings):
+        caplog.clear()
+        optimizer = {"name": name, "learning_rate": rate}
+        with jax.log_compiles():
+            result = fit(*problem(seed=seed), optimizer=optimizer, loss=mine, seed=seed, **settings)
+        return result, caplog.text.count("Compiling")
+
+    first, at_first = train(0.1, 1, max_steps=5)
+    second, later = train(1.0, 2, max_steps=70, l2=1)
+    assert at_first > later == 0
+    assert (first.steps, first.settings["loss"]) == (5, "mine")
+    assert second.cost == pytest.approx(numpy_cost(second.theta, *problem(seed=2), l2=1))
+
+
+def test_a_grid_over_a_users_functions_is_still_one_batch(t8):
+    optimizer = {"name": lambda rate: optax.sgd(rate), "rate": {"grid": [1.0, 2.0]}}
+    fits = sweep(*t8, loss=Weighted(1.0), optimizer=optimizer, max_steps=1)
+    assert np.isnan([each.run_seconds for each in fits]).all()
+    assert [each.theta[1] for each in fits] == pytest.approx([1 / 8, 2 / 8])
+
+
+def test_a_loss_of_other_arguments_is_refused(t8):
+    with pytest.raises(ValueError, match=r"should take two arguments, \(z, y\)"):
+        fit(*t8, loss=lambda theta, X, y: theta)

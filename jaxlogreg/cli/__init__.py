@@ -1,5 +1,7 @@
 """The command line: arguments in, one call, results out."""
 
+import io
+import sys
 from collections.abc import Sequence
 
 import typer
@@ -24,6 +26,8 @@ for command in (run, fit, predict, gradcheck, optimizers, report):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code. Only a fault of ours shows a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale's encoding may lack a label.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         typer.main.get_command(app).main(argv, prog_name="jaxlogreg")
     except SystemExit as stop:

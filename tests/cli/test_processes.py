@@ -125,3 +125,15 @@ def test_help_loads_no_heavy_library():
     assert "gradcheck" in shown.stdout
     assert "typer" in loaded
     assert not loaded & {"jax", "numpy", "pandas", "pydantic", "matplotlib"}
+
+
+def test_a_label_that_the_locale_lacks_is_printed(tmp_path):
+    table = tmp_path / "towns.csv"
+    table.write_text("town,y\nBern,0\nBern,1\nZürich,0\nZürich,1\nZürich,1\n", encoding="utf-8")
+    done = subprocess.run(
+        [sys.executable, "-m", "jaxlogreg", "fit", table],
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        capture_output=True,
+        check=True,
+    )
+    assert "town=Zürich" in done.stdout.decode()

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+from scipy import sparse
 
 from jaxlogreg.model.losses import Loss, find_loss
 from jaxlogreg.model.matrices import Dense
@@ -68,6 +69,8 @@ def gradient(
 
 
 def _checked(theta: ArrayLike, X: ArrayLike, intercept: bool) -> tuple[Array, Array]:
+    if sparse.issparse(X):
+        raise ValueError("X should be dense here; pass X.toarray(), or train on it with `fit`")
     theta, X = jnp.asarray(theta), jnp.asarray(X)
     _expect("X", X, (None, None))
     _expect("theta", theta, (X.shape[1] + intercept, *theta.shape[1:2]))

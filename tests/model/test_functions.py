@@ -109,3 +109,9 @@ def test_a_users_loss_goes_through_the_same_code():
 def test_what_would_broadcast_or_mislead_is_refused(function, change, message):
     with pytest.raises(ValueError, match=message):
         function(**{"theta": [0.0, 1.0], "X": [[-2], [2]], "y": [0, 1]} | change)
+
+
+@pytest.mark.parametrize("function", [cost, gradient])
+def test_a_sparse_matrix_is_refused_with_a_remedy(function):
+    with pytest.raises(ValueError, match=r"pass X\.toarray\(\)"):
+        function([0.0, 1.0], sparse.csr_array([[-2.0], [2.0]]), [0, 1])
